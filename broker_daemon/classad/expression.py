@@ -1,0 +1,123 @@
+"""A parsed expression, what it reads, and the cache that lets equal texts share one."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from .parser import parse_tree
+from .printer import Printer
+from .tree import Attribute, Call, Node, Select, walk
+from .values import Value
+
+# Names that stand for a whole ad when no attribute has them.
+SCOPE_NAMES = frozenset({"my", "target", "other", "self", "parent", "root", "toplevel"})
+
+_CLOCK_FUNCTIONS = frozenset({"time", "currenttime", "daytime", "timezoneoffset"})
+_CLOCK_BY_DEFAULT = frozenset({"abstime", "formattime", "splittime"})  # when called with no argument
+_OPAQUE_FUNCTIONS = frozenset({"eval", "unparse", "unresolved", "evalineachcontext", "countmatches"})
+_CACHED_CHARACTERS = 500_000
+
+
+class Expression:
+    """Immutable. Two are equal when they print alike.
+
+    `references` and the flags describe this expression alone: a caller that needs the whole story
+    follows the references to attributes that are expressions themselves.
+    """
+
+    def __init__(self, tree: Node) -> None:
+        self.tree = tree
+
+    @cached_property
+    def text(self) -> str:
+        return Printer().show(self.tree)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of nodes, which is what one evaluation costs in steps."""
+        return sum(1 for _ in walk(self.tree))
+
+    @cached_property
+    def references(self) -> frozenset[tuple[str | None, str]]:
+        """The (scope, lower-case name) pairs that it may read. The scope is None, "my" or "target"."""
+        return frozenset((node.scope, node.key) for node in walk(self.tree) if isinstance(node, Attribute))
+
+    @cached_property
+    def has_hidden_references(self) -> bool:
+        """Whether it may read attributes that `references` lacks, as `eval(x)` and `TARGET[x]` do."""
+        # `a.b` falls back on the ads round `a` when `a` has no `b`, and those may be either side's.
+        return (
+            self._calls(_OPAQUE_FUNCTIONS)
+            or any(key in SCOPE_NAMES for _, key in self.references)
+            or any(isinstance(node, Select) for node in walk(self.tree))
+        )
+
+    @cached_property
+    def reads_clock(self) -> bool:
+        if any(key == "currenttime" for _, key in self.references):
+            return True
+        return self._calls(_CLOCK_FUNCTIONS | {"eval"}) or any(
+            isinstance(node, Call) and not node.arguments and node.name.lower() in _CLOCK_BY_DEFAULT
+            for node in walk(self.tree)
+        )
+
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether its result may depend on the seed."""
+        return self._calls(frozenset({"random", "eval"}))
+
+    @cached_property
+    def code(self) -> Callable[[Any], Value]:
+        """The compiled form. Use `evaluate`, which sets up its scope and limits."""
+        from .compiler import compile_node  # it imports this module, and many callers never evaluate
+
+        return compile_node(self.tree)
+
+    def _calls(self, names: frozenset[str]) -> bool:
+        return any(isinstance(node, Call) and node.name.lower() in names for node in walk(self.tree))
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"parse({self.text!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Expression) and self.text == other.text)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __reduce__(self) -> tuple[Callable[[str], "Expression"], tuple[str]]:
+        return (parse, (self.text,))
+
+
+class _Cache:
+    """Keeps the expressions in use anywhere, and the latest others up to a total length."""
+
+    def __init__(self) -> None:
+        self._alive: WeakValueDictionary[str, Expression] = WeakValueDictionary()
+        self._recent: OrderedDict[str, Expression] = OrderedDict()
+        self._characters = 0
+
+    def get(self, text: str) -> Expression:
+        expression = self._recent.get(text)
+        if expression is not None:
+            self._recent.move_to_end(text)
+            return expression
+        expression = self._alive.get(text) or Expression(parse_tree(text))
+        self._alive[text] = self._recent[text] = expression
+        self._characters += len(text)
+        while self._characters > _CACHED_CHARACTERS:
+            self._characters -= len(self._recent.popitem(last=False)[0])
+        return expression
+
+
+_cache = _Cache()
+
+
+def parse(text: str) -> Expression:
+    """Raises ClassAdSyntaxError or ClassAdLimitError. Equal texts give one shared object."""
+    return _cache.get(text)

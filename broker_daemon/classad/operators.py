@@ -1,0 +1,170 @@
+"""The operators that evaluate all their operands, as functions of values."""
+
+import math
+import operator
+from collections.abc import Callable
+
+from .values import (
+    ERROR,
+    INT_MAX,
+    INT_MIN,
+    NUMBERS,
+    SCALARS,
+    AbsTime,
+    RelTime,
+    Value,
+    as_condition,
+    fold_case,
+    wrap,
+)
+
+Operation = Callable[[Value, Value], Value]
+
+ORDERINGS: dict[str, Operation] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def _mismatch(left: Value, right: Value) -> Value:
+    """The result for operands that an operator cannot use: error wins over undefined, which wins over types."""
+    if left is ERROR or right is ERROR:
+        return ERROR
+    return None if left is None or right is None else ERROR
+
+
+def _comparison(compare: Operation) -> Operation:
+    def apply(left: Value, right: Value) -> Value:
+        kind, other = type(left), type(right)
+        if kind in NUMBERS and other in NUMBERS:
+            # Python compares an integer with a real exactly; HTCondor first rounds it to a real.
+            if kind is float or other is float:
+                return compare(float(left), float(right))
+            return compare(left, right)
+        if kind is other:
+            if kind is str:
+                return compare(fold_case(left), fold_case(right))
+            if kind is AbsTime or kind is RelTime:
+                return compare(left.seconds, right.seconds)
+        return _mismatch(left, right)
+
+    return apply
+
+
+def identical(left: Value, right: Value) -> Value:
+    kind = type(left)
+    if isinstance(left, list | tuple):
+        return ERROR if isinstance(right, list | tuple) else False
+    if kind is not type(right):
+        return False
+    return left == right if kind in SCALARS else ERROR
+
+
+def _not_identical(left: Value, right: Value) -> Value:
+    same = identical(left, right)
+    return same if same is ERROR else not same
+
+
+def _divide_integers(left: int, right: int) -> Value:
+    if right == 0:
+        return ERROR
+    quotient = abs(left) // abs(right)
+    return min(quotient, INT_MAX) if (left < 0) == (right < 0) else -quotient
+
+
+def _remainder(left: int, right: int) -> Value:
+    if right == 0:
+        return ERROR
+    return abs(left) % abs(right) * (-1 if left < 0 else 1)
+
+
+def _divide_reals(left: float, right: float) -> float:
+    if right:
+        return left / right
+    return math.copysign(math.inf, right) * left
+
+
+def _arithmetic(symbol: str, on_integers: Operation, on_reals: Operation | None) -> Operation:
+    def apply(left: Value, right: Value) -> Value:
+        kind, other = type(left), type(right)
+        if kind not in NUMBERS or other not in NUMBERS:
+            return _time_arithmetic(symbol, left, right)
+        if kind is not float and other is not float:
+            result = on_integers(left, right)
+            return result if result is ERROR or INT_MIN <= result <= INT_MAX else wrap(result)
+        if on_reals is None:
+            return ERROR
+        result = on_reals(float(left), float(right))
+        return ERROR if result == math.inf else result  # HTCondor lets minus infinity and NaN through
+
+    return apply
+
+
+def _time_arithmetic(symbol: str, left: Value, right: Value) -> Value:
+    return _mismatch(left, right)
+
+
+def _bitwise(combine: Operation) -> Operation:
+    def apply(left: Value, right: Value) -> Value:
+        if type(left) is int and type(right) is int:
+            return wrap(combine(left, right))
+        return _mismatch(left, right)
+
+    return apply
+
+
+def _shift_signed(number: int, count: int) -> int:
+    return number >> (count & 63 if number >= 0 else max(count, 0))
+
+
+def _shift_unsigned(number: int, count: int) -> int:
+    if number >= 0:
+        return number >> (count & 63)
+    return (number % 2**64 >> 1) >> ((count - 1) & 63)
+
+
+BINARY: dict[str, Operation] = {
+    **{symbol: _comparison(compare) for symbol, compare in ORDERINGS.items()},
+    "=?=": identical,
+    "=!=": _not_identical,
+    "+": _arithmetic("+", operator.add, operator.add),
+    "-": _arithmetic("-", operator.sub, operator.sub),
+    "*": _arithmetic("*", operator.mul, operator.mul),
+    "/": _arithmetic("/", _divide_integers, _divide_reals),
+    "%": _arithmetic("%", _remainder, None),
+    "&": _bitwise(operator.and_),
+    "|": _bitwise(operator.or_),
+    "^": _bitwise(operator.xor),
+    "<<": _bitwise(lambda number, count: number << (count & 63)),
+    ">>": _bitwise(_shift_signed),
+    ">>>": _bitwise(_shift_unsigned),
+}
+
+
+def _negate(value: Value) -> Value:
+    if type(value) is int:
+        return wrap(-value)
+    if type(value) is float:
+        return -value
+    return RelTime(-value.seconds) if type(value) is RelTime else _mismatch(value, value)
+
+
+def _keep_sign(value: Value) -> Value:
+    return value if type(value) in (int, float, RelTime, AbsTime) else _mismatch(value, value)
+
+
+def _logical_not(value: Value) -> Value:
+    condition = as_condition(value)
+    return not condition if type(condition) is bool else condition
+
+
+UNARY: dict[str, Callable[[Value], Value]] = {
+    "-": _negate,
+    "+": _keep_sign,
+    "!": _logical_not,
+    "~": lambda value: ~value if type(value) is int else _mismatch(value, value),
+}

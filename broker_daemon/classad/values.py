@@ -1,0 +1,71 @@
+"""The values that have no Python counterpart, and the rules that all values share."""
+
+import enum
+import string
+from typing import Any, Final, Protocol, TypeAlias
+
+from msgspec import Struct
+
+INT_MIN: Final = -(2**63)
+INT_MAX: Final = 2**63 - 1
+
+# None (undefined), ERROR, bool, int, float, str, AbsTime, RelTime, a list or tuple of values, or a ClassAd.
+# The language is dynamically typed, and a union of eleven types would only scatter casts.
+Value: TypeAlias = Any
+
+
+class Attributes(Protocol):
+    """All that evaluation needs of an ad: a value or Expression by lower-case name. A dict will do."""
+
+    def get(self, name: str, default: Any, /) -> Any: ...
+
+
+class ErrorValue(enum.Enum):
+    ERROR = "error"
+
+    def __repr__(self) -> str:
+        return "ERROR"
+
+
+ERROR: Final = ErrorValue.ERROR
+
+
+class AbsTime(Struct, frozen=True):
+    """An instant, and the offset east of UTC in which it is shown."""
+
+    seconds: int
+    offset_s: int = 0
+
+
+class RelTime(Struct, frozen=True):
+    """A length of time."""
+
+    seconds: float
+
+
+NUMBERS: Final = frozenset({bool, int, float})
+SCALARS: Final = NUMBERS | {str, type(None), ErrorValue, AbsTime, RelTime}
+
+_TO_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def fold_case(text: str) -> str:
+    """The form in which `==` and `<` compare strings. Only ASCII letters have a case."""
+    return text.lower() if text.isascii() else text.translate(_TO_LOWER)
+
+
+def wrap(number: int) -> int:
+    """Overflow as a 64-bit integer does."""
+    return number if INT_MIN <= number <= INT_MAX else (number - INT_MIN) % 2**64 + INT_MIN
+
+
+def is_true(value: Value) -> bool:
+    """Whether a constraint with this result holds: it is true, or a number other than zero."""
+    return value is True or (type(value) in NUMBERS and value != 0)
+
+
+def as_condition(value: Value) -> Value:
+    """True, False, None or ERROR: what the logical operators make of a value."""
+    if value is None:
+        return None
+    return value != 0 if type(value) in NUMBERS else ERROR
