@@ -1,0 +1,19 @@
+"""Suggestions for mistyped names."""
+
+from collections.abc import Iterable
+
+LONGEST_QUOTE = 80
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing when no choice is close."""
+    from difflib import get_close_matches  # only errors pay for the import
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word[:LONGEST_QUOTE].lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def quoted(text: str) -> str:
+    """User input as it appears in an error: escaped, and short however long the input."""
+    return repr(text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "...")

@@ -1,0 +1,1 @@
+"""Typed messages and topic names: the source of the wire contract in `topics/`."""
