@@ -1,0 +1,169 @@
+"""One connection to an MQTT server, and the reasons why there may be none."""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import aiomqtt
+
+from broker_daemon.bus import MAX_PACKET_BYTES, MAX_UNSENT_BYTES, OnMessage, deliver, log
+from broker_daemon.config.login import Login
+from broker_daemon.model.errors import BrokerError, Code
+
+CONNECT_TIMEOUT_S = 4.0
+FLUSH_TIMEOUT_S = 2.0
+KEEPALIVE_S = 20
+_PACKET_OVERHEAD_BYTES = 1000  # what paho keeps in memory beside each unsent payload
+_REFUSED_LOGIN = (134, 135)  # bad user name or password, not authorised
+
+
+class Link(aiomqtt.Client):
+    """An aiomqtt client whose messages go straight to and from paho, which it wraps.
+
+    aiomqtt spends a task and three turns of the loop on each message, and queues inbound ones
+    without bound. Here they are handled as they are read, so TCP slows a sender that is too fast.
+    """
+
+    def __init__(self, login: Login, on_message: OnMessage, *, anonymous: bool = False) -> None:
+        super().__init__(
+            login.address,
+            login.port,
+            username=None if anonymous else login.principal,
+            password=None if anonymous else login.password,
+            identifier=os.urandom(11).hex(),  # a second login with the same id would evict the first
+            protocol=aiomqtt.ProtocolVersion.V311,
+            clean_session=True,
+            keepalive=KEEPALIVE_S,
+            timeout=CONNECT_TIMEOUT_S,
+            tls_context=tls_context(login) if login.tls else None,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        )
+        self._client.connect_timeout = CONNECT_TIMEOUT_S
+        self._client.disable_logger()
+        self._login = login
+        self._receiver = on_message
+        self._unsent: deque[int] = deque()
+        self._unsent_bytes = 0
+        self._is_closed = False
+
+    async def open(self, subscriptions: Sequence[str] = ()) -> None:
+        """Log in and subscribe. Whatever comes of it, call `close` afterwards."""
+        try:
+            await self.__aenter__()
+            if subscriptions:
+                await self._subscribe_to(subscriptions)
+        except (aiomqtt.MqttError, UnicodeError) as error:
+            raise explain(error, self._login) from None
+
+    async def _subscribe_to(self, subscriptions: Sequence[str]) -> None:
+        grants: Any = await self.subscribe([(topic, 0) for topic in subscriptions])
+        for topic, grant in zip(subscriptions, grants, strict=False):
+            if grant.is_failure:
+                raise BrokerError(
+                    f"The MQTT server does not let {self._login.principal} read {topic}. Check its ACL.",
+                    Code.FORBIDDEN,
+                )
+
+    def send(self, topic: str, payload: bytes) -> None:
+        size = len(payload) + _PACKET_OVERHEAD_BYTES
+        if size > MAX_PACKET_BYTES or self._unsent_bytes + size > MAX_UNSENT_BYTES:
+            log.debug("Dropped %d bytes for %r", len(payload), topic)
+            return
+        if self._client.publish(topic, payload).rc == 0:
+            self._unsent.append(size)
+            self._unsent_bytes += size
+
+    async def lost(self) -> None:
+        """Return when the connection has ended."""
+        await asyncio.wait([self._disconnected])
+
+    async def close(self) -> None:
+        """Say goodbye behind all that is unsent, and free the socket even if the server is deaf."""
+        self._is_closed = True
+        try:
+            if self._client.is_connected() and not self._disconnected.done():
+                self._client.disconnect()
+                await asyncio.wait([self._disconnected], timeout=FLUSH_TIMEOUT_S)
+        finally:
+            self._client._sock_close()
+            for outcome in (self._connected, self._disconnected):
+                if not outcome.cancel() and not outcome.cancelled():
+                    outcome.exception()  # or asyncio logs that nobody looked
+
+    def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
+        if not message.retain and not self._is_closed:
+            deliver(self._receiver, message.topic, message.payload)
+
+    def _on_publish(self, *_: Any) -> None:  # type: ignore[override]
+        self._unsent_bytes -= self._unsent.popleft()
+
+    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
+        if self._is_closed:  # the caller gave up while the connecting thread went on
+            sock.close()
+            raise ConnectionAbortedError
+        super()._on_socket_open(client, userdata, sock)
+
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        if self._client.is_connected():  # so this is the loop's own thread
+            self._loop.call_soon(self._write)
+        else:
+            super()._on_socket_register_write(client, userdata, sock)
+
+    def _write(self) -> None:
+        """Nearly always the socket takes everything, and the loop need not watch it."""
+        with suppress(OSError):
+            self._client.loop_write()
+        sock = self._client.socket()
+        if sock is not None and self._client.want_write():
+            self._loop.add_writer(sock.fileno(), self._client.loop_write)
+
+
+class _ImpatientSocket(ssl.SSLSocket):
+    def do_handshake(self, block: bool = False) -> None:
+        self.settimeout(CONNECT_TIMEOUT_S)  # paho would wait out the keepalive, and hold up an exit
+        super().do_handshake(block)
+
+
+def tls_context(login: Login) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cadata=login.ca)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise BrokerError(
+            f"The key 'ca' in {login.file or 'the login'} does not hold a PEM certificate. "
+            "Ask your admin for a new credential file."
+        ) from None
+    context.sslsocket_class = _ImpatientSocket
+    return context
+
+
+def explain(error: Exception, login: Login) -> BrokerError:
+    server = f"the MQTT server at {login.address}:{login.port}"
+    cause = error.__context__  # aiomqtt turns every OSError into text
+    if isinstance(error, aiomqtt.MqttCodeError) and error.rc in _REFUSED_LOGIN:
+        return BrokerError(
+            f"The login {login.principal} was refused by {server}. Its password is wrong or was revoked: "
+            "ask your admin for a new credential file.",
+            Code.FORBIDDEN,
+        )
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return BrokerError(
+            f"The certificate of {server} is not trusted: {cause.verify_message.rstrip('.')}. "
+            "Check this machine's clock, and have your admin run `broker doctor` on the head node.",
+            Code.FORBIDDEN,
+        )
+    if isinstance(cause, ConnectionRefusedError):
+        reason = "nothing is listening there. Check that it is running"
+    elif isinstance(cause, socket.gaierror) or isinstance(error, UnicodeError):
+        reason = "that name is not known. Check 'address' in the credential file"
+    elif isinstance(cause, ssl.SSLError | ConnectionResetError):
+        reason = "it broke off the handshake. Check 'port' and 'tls' in the credential file"
+    elif isinstance(cause, TimeoutError):
+        reason = "it does not answer. Check the network, and 'port' and 'tls' in the credential file"
+    else:
+        reason = str(error)
+    return BrokerError(f"Cannot reach {server}: {reason}.", Code.UNREACHABLE)

@@ -1,0 +1,1 @@
+"""Settings files, credential files and the lock on a state folder."""
