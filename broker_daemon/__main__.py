@@ -1,0 +1,3 @@
+from broker_daemon.cli.main import main
+
+main()

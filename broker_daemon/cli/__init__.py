@@ -1,0 +1,1 @@
+"""The `broker` command: parse, call, print."""
