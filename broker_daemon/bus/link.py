@@ -22,6 +22,10 @@ _PACKET_OVERHEAD_BYTES = 1000  # what paho keeps in memory beside each unsent pa
 _REFUSED_LOGIN = (134, 135)  # bad user name or password, not authorised
 
 
+class LoginRefused(BrokerError):
+    """The server was reached, and said no."""
+
+
 class Link(aiomqtt.Client):
     """An aiomqtt client whose messages go straight to and from paho, which it wraps.
 
@@ -51,23 +55,27 @@ class Link(aiomqtt.Client):
         self._unsent_bytes = 0
         self._is_closed = False
 
-    async def open(self, subscriptions: Sequence[str] = ()) -> None:
-        """Log in and subscribe. Whatever comes of it, call `close` afterwards."""
+    async def open(self) -> None:
+        """Log in. Whatever comes of it, call `aclose` afterwards."""
         try:
             await self.__aenter__()
-            if subscriptions:
-                await self._subscribe_to(subscriptions)
         except (aiomqtt.MqttError, UnicodeError) as error:
             raise explain(error, self._login) from None
 
-    async def _subscribe_to(self, subscriptions: Sequence[str]) -> None:
-        grants: Any = await self.subscribe([(topic, 0) for topic in subscriptions])
-        for topic, grant in zip(subscriptions, grants, strict=False):
-            if grant.is_failure:
-                raise BrokerError(
-                    f"The MQTT server does not let {self._login.principal} read {topic}. Check its ACL.",
-                    Code.FORBIDDEN,
-                )
+    async def listen(self, filters: Sequence[str]) -> None:
+        if refused := await self.try_to_listen(filters):
+            raise BrokerError(
+                f"The MQTT server does not let {self._login.principal} read {refused[0]}. Check its ACL.",
+                Code.FORBIDDEN,
+            )
+
+    async def try_to_listen(self, filters: Sequence[str]) -> list[str]:
+        """Subscribe, and return the filters that the server refused."""
+        try:
+            grants: Any = await self.subscribe([(each, 0) for each in filters]) if filters else ()
+        except aiomqtt.MqttError as error:
+            raise explain(error, self._login) from None
+        return [each for each, grant in zip(filters, grants, strict=False) if grant.is_failure]
 
     def send(self, topic: str, payload: bytes) -> None:
         size = len(payload) + _PACKET_OVERHEAD_BYTES
@@ -82,7 +90,7 @@ class Link(aiomqtt.Client):
         """Return when the connection has ended."""
         await asyncio.wait([self._disconnected])
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         """Say goodbye behind all that is unsent, and free the socket even if the server is deaf."""
         self._is_closed = True
         try:
@@ -145,7 +153,7 @@ def explain(error: Exception, login: Login) -> BrokerError:
     server = f"the MQTT server at {login.address}:{login.port}"
     cause = error.__context__  # aiomqtt turns every OSError into text
     if isinstance(error, aiomqtt.MqttCodeError) and error.rc in _REFUSED_LOGIN:
-        return BrokerError(
+        return LoginRefused(
             f"The login {login.principal} was refused by {server}. Its password is wrong or was revoked: "
             "ask your admin for a new credential file.",
             Code.FORBIDDEN,

@@ -50,12 +50,17 @@ class MqttBus:
         server = f"the MQTT server at {login.address}:{login.port}"
         link = Link(login, on_message)
         try:
-            await link.open(subscriptions)
+            await link.open()
+            await self._vet_server(login)
+            await link.listen(subscriptions)
             self._link, self.problem = link, None
             log.info("Connected to %s as %s", server, login.principal)
             on_connection(True)
             await link.lost()
         finally:
             self._link = None
-            await link.close()
+            await link.aclose()
         raise BrokerError(f"The connection to {server} was lost.", Code.UNREACHABLE)
+
+    async def _vet_server(self, login: Login) -> None:
+        """A subclass raises here to keep the bus down. The connection is open, but hears nothing yet."""

@@ -1,0 +1,125 @@
+"""Proving that the MQTT server keeps logins apart, on which all authorisation rests.
+
+A server drops a forbidden message without a word. So each sender follows its forbidden messages with
+a permitted one: when that has arrived, those before it have arrived too, or never will.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from msgspec.structs import replace
+
+from broker_daemon.bus.link import Link, LoginRefused
+from broker_daemon.bus.mqtt import MqttBus
+from broker_daemon.config.login import Login
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.principals import Kind
+from broker_daemon.protocol.topics import from_topic, to_topic
+
+ARRIVAL_TIMEOUT_S = 5.0
+_CHANNEL = "acl/proof"
+_REMEDY = "Give it the ACL and the password file that `broker init` wrote, and `allow_anonymous false`."
+
+
+class ProvenBus(MqttBus):
+    """The daemon's bus. On each connection it hears nothing, and is not up, until the proof has passed."""
+
+    def __init__(self, login: Login, probe_login: Login) -> None:
+        super().__init__(login)
+        self._probe_login = probe_login
+
+    async def _vet_server(self, login: Login) -> None:
+        await prove_acl(login, self._probe_login.current())
+
+
+async def prove_acl(daemon: Login, probe: Login) -> None:
+    """Raise FORBIDDEN if the server is unsafe, and UNREACHABLE if that could not be found out."""
+    if (probe.address, probe.port, probe.site) != (daemon.address, daemon.port, daemon.site):
+        raise BrokerError("The daemon's login and its probe login must name the same server and site.")
+    await _prove_topics(daemon, probe)
+    guess = replace(probe, password=os.urandom(16).hex())
+    await _prove_refused(Link(probe, _ignore, anonymous=True), "a login without a name", daemon)
+    await _prove_refused(Link(guess, _ignore), "a wrong password", daemon)
+
+
+async def _prove_topics(daemon: Login, probe: Login) -> None:
+    site, nonce = daemon.site, os.urandom(8).hex()
+    strangers = [f"{kind}.proof-{nonce}" for kind in (Kind.USER, Kind.HOST, Kind.SITE)]
+    from_daemon, to_daemon = (name(site, daemon.principal, _CHANNEL) for name in (from_topic, to_topic))
+    from_probe, to_probe = (name(site, probe.principal, _CHANNEL) for name in (from_topic, to_topic))
+    forged = [*(from_topic(site, name, _CHANNEL) for name in strangers), from_daemon, to_daemon]
+    private = [*(to_topic(site, name, _CHANNEL) for name in strangers), from_daemon]
+    wildcards = [from_topic(site, "+", _CHANNEL), to_topic(site, "+", _CHANNEL)]
+
+    reads, writes = f"{nonce} read".encode(), f"{nonce} write".encode()
+    async with (
+        _listener(daemon, writes, [wildcards[0]], [to_daemon]) as witness,
+        _listener(probe, reads, [to_probe], [*private, *wildcards]) as intruder,
+    ):
+        for topic in (*forged, from_probe):
+            intruder.link.send(topic, writes)
+        for topic in (*private, to_probe):
+            witness.link.send(topic, reads)
+        if leaked := await witness.heard_before(from_probe):
+            raise _unsafe(daemon, f"let {probe.principal} write to {leaked[0].replace(nonce, 'X')}")
+        if leaked := await intruder.heard_before(to_probe):
+            raise _unsafe(daemon, f"let {probe.principal} read {leaked[0].replace(nonce, 'X')}")
+
+
+class _Listener:
+    """Notes the topics on which one payload arrives, so that proofs which overlap do not mix."""
+
+    def __init__(self, login: Login, payload: bytes) -> None:
+        self.link = Link(login, self._note)
+        self._login = login
+        self._payload = payload
+        self._topics: asyncio.Queue[str] = asyncio.Queue()
+
+    def _note(self, topic: str, payload: bytes) -> None:
+        if payload == self._payload:
+            self._topics.put_nowait(topic)
+
+    async def heard_before(self, permitted: str) -> list[str]:
+        topics = []
+        try:
+            async with asyncio.timeout(ARRIVAL_TIMEOUT_S):
+                while (topic := await self._topics.get()) != permitted:
+                    topics.append(topic)
+        except TimeoutError:
+            raise BrokerError(
+                f"The MQTT server at {self._login.address}:{self._login.port} did not deliver a permitted "
+                f"message on {permitted}, so its ACL is wrong or it is overloaded. {_REMEDY}",
+                Code.UNREACHABLE,
+            ) from None
+        return topics
+
+
+@asynccontextmanager
+async def _listener(
+    login: Login, payload: bytes, needed: Sequence[str], wanted: Sequence[str]
+) -> AsyncIterator[_Listener]:
+    listener = _Listener(login, payload)
+    async with aclosing(listener.link) as link:
+        await link.open()
+        await link.listen(needed)
+        await link.try_to_listen(wanted)
+        yield listener
+
+
+async def _prove_refused(link: Link, what: str, daemon: Login) -> None:
+    with suppress(LoginRefused):
+        async with aclosing(link):
+            await link.open()
+        raise _unsafe(daemon, f"accepted {what}")
+
+
+def _unsafe(login: Login, deed: str) -> BrokerError:
+    return BrokerError(
+        f"The MQTT server at {login.address}:{login.port} is unsafe: it {deed}. {_REMEDY}", Code.FORBIDDEN
+    )
+
+
+def _ignore(topic: str, payload: bytes) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Setting up a cluster and checking it: certificates, Mosquitto, credentials and systemd units."""
