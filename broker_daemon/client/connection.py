@@ -134,7 +134,7 @@ class Connection:
             self._runner, self._is_up = None, False
             self._queue.clear()
             for pending in self._pending.values():
-                pending.give_up("The client was closed.")
+                pending.give_up("The client was closed.", Code.FAILED)
 
     def _on_connection(self, is_up: bool) -> None:
         self._is_up = is_up

@@ -1,0 +1,42 @@
+"""Reading a job script, however the editor saved it."""
+
+import os
+from codecs import BOM_UTF8
+from typing import NamedTuple
+
+from broker_daemon.client.options import JobOptions
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.ostext import readable, to_wire
+from broker_daemon.model.spelling import quoted
+
+MAX_SCRIPT_BYTES = 4 * 2**20
+_LONGEST_NAME = 256
+
+
+class Script(NamedTuple):
+    text: str  # in the form of `ostext`
+    options: JobOptions  # what the file says of its job; the submitter's own options win
+
+
+def read_script(path: str | os.PathLike[str]) -> Script:
+    content = read_text_file(path, MAX_SCRIPT_BYTES, "script")
+    if not content.strip():
+        raise BrokerError(f"The script {quoted(os.fspath(path))} is empty.")
+    name = readable(to_wire(os.path.basename(path)))[:_LONGEST_NAME]
+    return Script(to_wire(content), {"name": name})
+
+
+def read_text_file(path: str | os.PathLike[str], max_bytes: int, what: str) -> bytes:
+    """Without byte-order mark, and with Unix line ends. The other bytes stay as they are."""
+    shown = quoted(os.fspath(path))
+    try:
+        with open(path, "rb") as file:
+            content = file.read(max_bytes + 1)
+    except OSError as error:
+        code = Code.NOT_FOUND if isinstance(error, FileNotFoundError) else Code.INVALID
+        raise BrokerError(f"Cannot read the {what} {shown}: {error.strerror}.", code) from None
+    if b"\0" in content:
+        raise BrokerError(f"The {what} {shown} is binary or UTF-16. It must be text: save it as UTF-8.")
+    if len(content) > max_bytes:
+        raise BrokerError(f"The {what} {shown} is over {max_bytes >> 20} MiB. Split it.", Code.TOO_LARGE)
+    return content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")

@@ -1,0 +1,84 @@
+"""Changing the course of jobs. An id that could not be changed is named in the answer's `problems`."""
+
+import signal as signals
+from collections.abc import Iterable
+from typing import TypeVar, Unpack
+
+from broker_daemon.client.connection import Calls
+from broker_daemon.client.following import Filter, id_batches, parse_states
+from broker_daemon.client.offers import make_update
+from broker_daemon.client.options import Changes, JobId, JobIds
+from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.spelling import quoted
+from broker_daemon.protocol.envelope import Operation
+from broker_daemon.protocol.jobs import (
+    CANCEL,
+    HOLD,
+    RELEASE,
+    REQUEUE,
+    SIGNAL,
+    UPDATE,
+    Requeue,
+    SendSignal,
+    Steer,
+    Steered,
+)
+
+Q = TypeVar("Q")
+
+
+def parse_signal(signal: str | int) -> int:
+    """From a number, or a name such as USR1 or sigterm."""
+    text = str(signal).strip().upper()
+    if text.isdecimal() and len(text) <= 2 and 1 <= int(text) <= 64:
+        return int(text)
+    try:
+        return signals.Signals["SIG" + text.removeprefix("SIG")].value
+    except KeyError:
+        raise BrokerError(f"{quoted(str(signal))} is not a signal. Write, for example, USR1 or 15.") from None
+
+
+class SteerCalls(Calls):
+    async def cancel(self, ids: JobIds | None = None, **where: Unpack[Filter]) -> Steered:
+        """Cancel the jobs named, or else your own that match. `name="*"` is all of them."""
+        return await self._steer(CANCEL, ids, where)
+
+    async def hold(self, ids: JobIds | None = None, **where: Unpack[Filter]) -> Steered:
+        """Keep waiting jobs from starting."""
+        return await self._steer(HOLD, ids, where)
+
+    async def release(self, ids: JobIds | None = None, **where: Unpack[Filter]) -> Steered:
+        """Let held jobs start."""
+        return await self._steer(RELEASE, ids, where)
+
+    async def requeue(self, ids: JobIds, *, only_failed: bool = False) -> Steered:
+        """Run jobs again under the same id, or only those of their tasks that did not succeed."""
+        requests = (Requeue(batch, "failed" if only_failed else None) for batch in id_batches(ids))
+        return await self._each(REQUEUE, requests)
+
+    async def signal(self, ids: JobIds, signal: str | int, *, to_steps: bool = False) -> Steered:
+        """Send running jobs a signal, or with `to_steps` the commands that `exec` started in them."""
+        number = parse_signal(signal)
+        return await self._each(SIGNAL, (SendSignal(batch, number, to_steps) for batch in id_batches(ids)))
+
+    async def update(self, job_id: JobId, **changes: Unpack[Changes]) -> Steered:
+        """Change what a waiting job asks for. An admin can also change a running job's `time`."""
+        return await self.connection.call(UPDATE, make_update(job_id, **changes))
+
+    async def _steer(
+        self, operation: Operation[Steer, Steered], ids: JobIds | None, where: Filter
+    ) -> Steered:
+        if ids is None and not any(where.values()):
+            raise BrokerError("Say which jobs: give ids, or a name, state, queue or owner.")
+        conditions = {**where, "states": parse_states(where.get("states"))}
+        # To the daemon, no ids means every job; here an empty list must mean none.
+        batches = [()] if ids is None else id_batches(ids)
+        return await self._each(operation, (Steer(batch, **conditions) for batch in batches))  # type: ignore[arg-type]
+
+    async def _each(self, operation: Operation[Q, Steered], requests: Iterable[Q]) -> Steered:
+        total = Steered(0, [])
+        for request in requests:
+            answer = await self.connection.call(operation, request)
+            total.changed += answer.changed
+            total.problems += answer.problems
+        return total
