@@ -6,7 +6,15 @@ The syntax tree's classes are in `broker_daemon.classad.tree`.
 
 from .ad import ClassAd, from_tree, parse_value, to_tree, unparse
 from .errors import ClassAdError, ClassAdLimitError, ClassAdSyntaxError
-from .evaluation import as_rank, evaluate, evaluate_attribute, evaluate_or_raise, matches, rank
+from .evaluation import (
+    as_rank,
+    evaluate,
+    evaluate_attribute,
+    evaluate_counting,
+    evaluate_or_raise,
+    matches,
+    rank,
+)
 from .expression import Expression, parse
 from .files import Form, read_ads, write_ads
 from .json_form import ad_from_json, ad_to_json, is_wrapped, value_from_json, value_to_json
@@ -32,6 +40,7 @@ __all__ = [
     "as_rank",
     "evaluate",
     "evaluate_attribute",
+    "evaluate_counting",
     "evaluate_or_raise",
     "fold_case",
     "from_tree",

@@ -4,7 +4,7 @@ from .ad import from_tree
 from .expression import Expression
 from .functions import compile_call
 from .operators import BINARY, ORDERINGS, UNARY
-from .scope import MISSING, Code, Deferred, Scope, force, items_of, look_up, resolve
+from .scope import MISSING, NO_AD, Code, Deferred, Scope, force, items_of, look_up, resolve
 from .tree import (
     AdNode,
     Attribute,
@@ -26,10 +26,8 @@ def compile_node(node: Node) -> Code:
     match node:
         case Literal(value):
             return lambda scope: value
-        case Attribute(key, None):
-            return _bare_attribute(key)
         case Attribute(key, side):
-            return _my_attribute(key) if side == "my" else _target_attribute(key)
+            return _target_attribute(key) if side == "target" else _own_attribute(key, bare=side is None)
         case Binary("?:", left, right):
             return _elvis(compile_node(left), compile_node(right))
         case Binary(operator, left, Literal(constant)) if operator in ORDERINGS and type(constant) is int:
@@ -64,28 +62,22 @@ def _chooses(node: Node) -> bool:
     return not isinstance(node, Call) or node.name.lower() == "ifthenelse"
 
 
-def _bare_attribute(key: str) -> Code:
+def _own_attribute(key: str, bare: bool) -> Code:
     def read(scope: Scope) -> Value:
         stored = scope.ad.get(key, MISSING)
         if type(stored) in SCALARS:
             return stored
-        return look_up(scope, key, or_target=True) if stored is MISSING else resolve(stored, scope, key)
-
-    return read
-
-
-def _my_attribute(key: str) -> Code:
-    def read(scope: Scope) -> Value:
-        stored = scope.my.get(key, None)
-        return stored if type(stored) in SCALARS else resolve(stored, scope.outermost(), key)
+        return look_up(scope, key, bare=bare) if stored is MISSING else resolve(stored, scope, key)
 
     return read
 
 
 def _target_attribute(key: str) -> Code:
     def read(scope: Scope) -> Value:
-        stored = scope.target.get(key, None)
-        return stored if type(stored) in SCALARS else resolve(stored, scope.opposite(), key)
+        stored = scope.target.get(key, MISSING)
+        if type(stored) in SCALARS:
+            return stored
+        return None if scope.target is NO_AD else look_up(scope.opposite(), key, bare=False)
 
     return read
 
@@ -155,9 +147,8 @@ def _conditional(condition: Code, then: Code, otherwise: Code) -> Code:
 
 def _select(base: Value, key: str, scope: Scope) -> Value:
     if type(base) is Scope:
-        return look_up(base, key, or_target=False)
+        return look_up(base, key, bare=False)
     if isinstance(base, list | tuple):
-        scope.run.spend(len(base))
         return [_select(item, key, scope) for item in items_of(base, scope.run)]
     return None if base is None else ERROR
 

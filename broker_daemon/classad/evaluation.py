@@ -4,33 +4,11 @@ import math
 from functools import lru_cache
 
 from .ad import ClassAd
-from .errors import ClassAdLimitError, too_deep
+from .errors import MAX_STEPS, ClassAdLimitError, too_deep
 from .expression import Expression
 from .scope import NO_AD, Run, Scope, resolve, settle
 from .tree import Attribute
 from .values import ERROR, NUMBERS, SCALARS, Attributes, Value, is_true
-
-
-def evaluate_or_raise(
-    expression: Value,
-    my: Attributes | None = None,
-    target: Attributes | None = None,
-    *,
-    now_s: int,
-    seed: int = 0,
-    utc_offset_s: int = 0,
-) -> Value:
-    """Like `evaluate`, but raises ClassAdLimitError, which says what limit was passed."""
-    my = NO_AD if my is None else my.by_key if type(my) is ClassAd else my
-    target = NO_AD if target is None else target.by_key if type(target) is ClassAd else target
-    run = Run(now_s, seed, utc_offset_s, set())
-    scope = Scope(my, None, my, target, run)
-    try:
-        value = expression.code(scope) if type(expression) is Expression else resolve(expression, scope, "")
-        return value if type(value) in SCALARS else settle(value, run)
-    except RecursionError:
-        # Each expression is shallow enough alone, but a chain of deep ones can still fill the stack.
-        raise too_deep() from None
 
 
 def evaluate(
@@ -40,16 +18,54 @@ def evaluate(
     *,
     now_s: int,
     seed: int = 0,
-    utc_offset_s: int = 0,
 ) -> Value:
     """The value of an Expression, or of anything else that an ad can store. Past a limit it is ERROR.
 
-    `now_s` is the Unix time, `seed` drives `random()`, and `utc_offset_s` is the local time zone.
+    `now_s` is the Unix time. `random()` depends on it, on `seed` and on the two ads' names.
     """
     try:
-        return evaluate_or_raise(expression, my, target, now_s=now_s, seed=seed, utc_offset_s=utc_offset_s)
+        return _evaluate(expression, my, target, Run(now_s, seed, set()))
     except ClassAdLimitError:
         return ERROR
+
+
+def evaluate_or_raise(
+    expression: Value,
+    my: Attributes | None = None,
+    target: Attributes | None = None,
+    *,
+    now_s: int,
+    seed: int = 0,
+) -> Value:
+    """Like `evaluate`, but raises ClassAdLimitError, which says what limit was passed."""
+    return _evaluate(expression, my, target, Run(now_s, seed, set()))
+
+
+def evaluate_counting(
+    expression: Value, my: Attributes | None = None, target: Attributes | None = None, *, now_s: int
+) -> tuple[Value, int]:
+    """Like `evaluate`, and also gives the steps spent, for callers that budget many evaluations."""
+    run = Run(now_s, 0, set())
+    try:
+        return _evaluate(expression, my, target, run), run.steps
+    except ClassAdLimitError:
+        return ERROR, MAX_STEPS
+
+
+def _evaluate(expression: Value, my: Attributes | None, target: Attributes | None, run: Run) -> Value:
+    my = {} if my is None else my.by_key if type(my) is ClassAd else my
+    target = NO_AD if target is None else target.by_key if type(target) is ClassAd else target
+    scope = Scope(my, None, target, run)
+    try:
+        if type(expression) is Expression:
+            run.steps = expression.size
+            value = expression.code(scope)
+        else:
+            value = resolve(expression, scope, "")
+        return value if type(value) in SCALARS else settle(value, run)
+    except RecursionError:
+        # Each expression is shallow enough alone, but a chain of deep ones can still fill the stack.
+        raise too_deep() from None
 
 
 def evaluate_attribute(name: str, my: Attributes, target: Attributes | None = None, *, now_s: int) -> Value:

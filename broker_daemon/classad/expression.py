@@ -15,7 +15,7 @@ from .values import Value
 SCOPE_NAMES = frozenset({"my", "target", "other", "self", "parent", "root", "toplevel"})
 
 _CLOCK_FUNCTIONS = frozenset({"time", "currenttime", "daytime", "timezoneoffset"})
-_CLOCK_BY_DEFAULT = frozenset({"abstime", "formattime", "splittime"})  # when called with no argument
+_CLOCK_BY_DEFAULT = frozenset({"abstime", "formattime"})  # when called with no argument
 _OPAQUE_FUNCTIONS = frozenset({"eval", "unparse", "unresolved", "evalineachcontext", "countmatches"})
 _CACHED_CHARACTERS = 500_000
 

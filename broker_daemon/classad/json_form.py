@@ -6,7 +6,7 @@ from typing import Any
 
 from .ad import ClassAd, parse_value, unparse
 from .errors import MAX_DEPTH, ClassAdError, too_deep
-from .values import INT_MAX, INT_MIN, Value
+from .values import INT_MAX, INT_MIN, Value, is_text
 
 _OPEN, _CLOSE = "/Expr(", ")/"
 
@@ -20,6 +20,8 @@ def value_from_json(data: Any, depth: int = 0) -> Value:
     """What an ad stores for decoded JSON. Raises ClassAdError."""
     kind = type(data)
     if kind is str:
+        if not is_text(data):
+            raise ClassAdError("A string holds \\u0000 or half of a surrogate pair. Remove it.")
         return parse_value(data[len(_OPEN) : -len(_CLOSE)]) if is_wrapped(data) else data
     if kind is int and not INT_MIN <= data <= INT_MAX:
         raise ClassAdError("An integer does not fit in 64 bits. Write it as a real or a string.")
@@ -46,7 +48,7 @@ def ad_from_json(data: Any) -> ClassAd:
 
 
 def _checked_name(name: str) -> str:
-    if not name or "\0" in name:
+    if not name or not is_text(name):
         raise ClassAdError("An attribute name cannot be empty or hold the character \\0.")
     return name
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 
+from .times import abstime, reltime
 from .values import (
     ERROR,
     INT_MAX,
@@ -31,7 +32,7 @@ ORDERINGS: dict[str, Operation] = {
 
 
 def _mismatch(left: Value, right: Value) -> Value:
-    """The result for operands that an operator cannot use: error wins over undefined, which wins over types."""
+    """The result for unusable operands: error wins over undefined, which wins over a wrong type."""
     if left is ERROR or right is ERROR:
         return ERROR
     return None if left is None or right is None else ERROR
@@ -105,6 +106,19 @@ def _arithmetic(symbol: str, on_integers: Operation, on_reals: Operation | None)
 
 
 def _time_arithmetic(symbol: str, left: Value, right: Value) -> Value:
+    if symbol in ("+", "*") and type(left) is RelTime and type(right) is not RelTime:
+        left, right = right, left
+    kinds, sign = (type(left), type(right)), -1 if symbol == "-" else 1
+    if symbol in ("+", "-") and kinds == (AbsTime, RelTime):
+        return abstime(left.seconds + sign * int(right.seconds), left.offset_s)
+    if (symbol in ("+", "-") and kinds == (RelTime, RelTime)) or (
+        symbol == "-" and kinds == (AbsTime, AbsTime)
+    ):
+        return reltime(left.seconds + sign * right.seconds)
+    if symbol == "*" and kinds in ((int, RelTime), (float, RelTime)):
+        return reltime(left * right.seconds)
+    if symbol == "/" and kinds in ((RelTime, int), (RelTime, float)):
+        return reltime(_divide_reals(left.seconds, right))
     return _mismatch(left, right)
 
 
@@ -154,7 +168,7 @@ def _negate(value: Value) -> Value:
 
 
 def _keep_sign(value: Value) -> Value:
-    return value if type(value) in (int, float, RelTime, AbsTime) else _mismatch(value, value)
+    return value if type(value) in (int, float, RelTime) else _mismatch(value, value)
 
 
 def _logical_not(value: Value) -> Value:

@@ -24,12 +24,11 @@ from .tree import (
     Unary,
     levels,
 )
-from .values import ERROR, INT_MAX, INT_MIN
+from .values import ERROR, INT_MAX, INT_MIN, is_text
 
 _CONSTANTS = {"true": True, "false": False, "undefined": None, "error": ERROR}
 _WORD_OPERATORS = {"is": "=?=", "isnt": "=!="}
 _REAL = re.compile(r"-?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _UNFINISHED = {'"': "this string", "'": "this quoted name", "/": "this comment"}
 
 
@@ -91,15 +90,19 @@ class _Parser:
     def ad(self, outermost: bool = False) -> AdNode:
         """What follows an opening bracket. In a file's own ads, the limits hold for each attribute."""
         attributes: dict[str, tuple[str, Node]] = {}
+        self._skip_semicolons()
         while not self.accept("]"):
             name = self._name()
             self.expect("=", "'='")
             attributes[name.lower()] = (name, self.bounded_expression() if outermost else self._expression())
             if self._kind != "]":
                 self.require(";", "';' or ']'")
-            while self.accept(";"):
-                pass
+            self._skip_semicolons()
         return AdNode(tuple(attributes.values()))
+
+    def _skip_semicolons(self) -> None:
+        while self.accept(";"):
+            pass
 
     def _advance(self) -> Token:
         token = (self._kind, self._word, self._offset)
@@ -203,7 +206,10 @@ class _Parser:
         if kind == "string":
             return self._string()
         if kind == "quoted":
-            return Attribute(self._name().lower(), None, word)
+            name = self._name()
+            return (
+                _call(name, self._sequence(")")) if self.accept("(") else Attribute(name.lower(), None, word)
+            )
         if self.accept("("):
             inner = self._expression()
             self.expect(")", "')'")
@@ -227,7 +233,8 @@ class _Parser:
     def _number(self, word: str, offset: int) -> Literal:
         digits = word.removeprefix("-")
         if digits.isdigit():
-            digits = digits.lstrip("0") or "0"
+            if digits[0] == "0" and len(digits) > 1:
+                raise self._error("an integer cannot start with 0; drop the leading zeros", offset)
             number = int(digits[:20]) * (-1 if word[0] == "-" else 1)
             if not INT_MIN <= number <= INT_MAX:
                 raise self._error("this integer does not fit in 64 bits; add .0 to make it a real", offset)
@@ -245,8 +252,8 @@ class _Parser:
 
     def _decode(self, token: Token) -> str:
         kind, word, offset = token
-        if not word.isascii() and _SURROGATE.search(word):
-            raise self._error("this text is not UTF-8", offset)
+        if not is_text(word):
+            raise self._error("this text is not UTF-8, or holds the character \\0", offset)
         if self._long_form and kind == "string":
             return word[1:-1].replace('\\"', '"')
         self._count += word.count("\\") // 4  # escapes are slow to decode, so they count towards the limit

@@ -3,7 +3,7 @@
 import math
 import re
 
-from .times import format_abstime, format_reltime
+from .times import format_abstime, format_reltime, parse_reltime
 from .tree import (
     PRECEDENCE,
     AdNode,
@@ -66,7 +66,8 @@ class Printer:
         if kind is AbsTime:
             return f'absTime("{format_abstime(value)}")'
         if kind is RelTime:
-            return f'relTime("{format_reltime(value)}")'
+            text = format_reltime(value)
+            return f'relTime("{text}")' if parse_reltime(text) == value else f"relTime({value.seconds!r})"
         return _KEYWORDS[value]
 
     def string(self, text: str) -> str:
@@ -77,6 +78,10 @@ class Printer:
 
     def operator(self, operator: str) -> str:
         return operator
+
+    def unary(self, operator: str, operand: str) -> str:
+        # Without the space, "- 1" would read back as one literal.
+        return f"- {operand}" if operator == "-" and operand[0].isdigit() else operator + operand
 
     def attributes(self, node: AdNode) -> list[tuple[str, Node]]:
         return list(node.attributes)
@@ -95,13 +100,11 @@ class Printer:
             case Logical(operator, operands):
                 return f" {operator} ".join([self.show(part, PRECEDENCE[operator]) for part in operands])
             case Unary(operator, operand):
-                text = self.show(operand, _UNARY)
-                # Without the space, "- 1" would read back as one literal.
-                return self.operator(operator) + (" " if operator == "-" and text[0].isdigit() else "") + text
+                return self.unary(operator, self.show(operand, _UNARY))
             case Conditional(condition, then, otherwise):
                 return f"{self.show(condition, 1)} ? {self.show(then)} : {self.show(otherwise)}"
             case Call(name, arguments):
-                return f"{name}({','.join([self.show(argument) for argument in arguments])})"
+                return f"{quote_name(name)}({','.join([self.show(argument) for argument in arguments])})"
             case Select(None, name):
                 return f".{quote_name(name)}"
             case Select(Node() as base, name):
@@ -127,7 +130,7 @@ class LongFormPrinter(Printer):
 
 
 class ConversionPrinter(Printer):
-    """Prints as HTCondor does inside `string()` and its kin, where the text is a result that users compare."""
+    """Prints as HTCondor does, for `string()` and its kin, whose text is a result that users compare."""
 
     def string(self, text: str) -> str:
         return '"' + text.encode().decode("latin-1").translate(_OCTAL_ESCAPES) + '"'
@@ -136,7 +139,10 @@ class ConversionPrinter(Printer):
         return f"{number:.15E}" if number else repr(number)
 
     def operator(self, operator: str) -> str:
-        return {"=?=": "is", "=!=": "isnt", "!": " !", "~": " ~"}.get(operator, operator)
+        return {"=?=": "is", "=!=": "isnt"}.get(operator, operator)
+
+    def unary(self, operator: str, operand: str) -> str:
+        return f" {operator}{operand}"
 
     def attributes(self, node: AdNode) -> list[tuple[str, Node]]:
         return sorted(node.attributes, key=lambda pair: (len(pair[0]), pair[0].lower()))

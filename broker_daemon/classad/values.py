@@ -1,7 +1,7 @@
 """The values that have no Python counterpart, and the rules that all values share."""
 
 import enum
-import string
+import re
 from typing import Any, Final, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -46,12 +46,15 @@ class RelTime(Struct, frozen=True):
 NUMBERS: Final = frozenset({bool, int, float})
 SCALARS: Final = NUMBERS | {str, type(None), ErrorValue, AbsTime, RelTime}
 
-_TO_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-
 
 def fold_case(text: str) -> str:
     """The form in which `==` and `<` compare strings. Only ASCII letters have a case."""
-    return text.lower() if text.isascii() else text.translate(_TO_LOWER)
+    return text.lower() if text.isascii() else text.encode().lower().decode()
+
+
+def is_text(text: str) -> bool:
+    """Whether a string can be a ClassAd string: it is valid Unicode, without NUL."""
+    return "\0" not in text and (text.isascii() or not re.search("[\ud800-\udfff]", text))
 
 
 def wrap(number: int) -> int:

@@ -1,14 +1,47 @@
-"""The built-in functions."""
+"""The built-in functions. Each module registers its own when it is imported."""
 
-from ..scope import Code
+from ..expression import Expression
+from ..scope import Code, Scope
 from ..tree import Call
-from ..values import ERROR
+from ..values import ERROR, Value
+from . import arguments, conversions, dates, lists, numbers, patterns, reflection, string_lists, strings
+from .registry import BUILTINS
+
+__all__ = [
+    "BUILTINS",
+    "arguments",
+    "compile_call",
+    "conversions",
+    "dates",
+    "lists",
+    "numbers",
+    "patterns",
+    "reflection",
+    "string_lists",
+    "strings",
+]
+
+_STEPS_PER_CALL = 10
 
 
-def compile_call(call: Call, arguments: list[Code]) -> Code:
-    name = call.name.lower()
-    if name == "time":
-        return lambda scope: scope.run.now_s
-    if name == "isundefined" and len(arguments) == 1:
-        return lambda scope: arguments[0](scope) is None
-    return lambda scope: ERROR
+def compile_call(call: Call, operands: list[Code]) -> Code:
+    """An unknown function, or the wrong number of arguments, is an error value, as in HTCondor."""
+    known = BUILTINS.get(call.name.lower())
+    if known is None or not known.least <= len(operands) <= known.most:
+        return lambda scope: ERROR
+    if known.quotes_first:
+        quoted = Expression(call.arguments[0])
+        operands = [lambda scope: quoted, *operands[1:]]
+    function = known.function
+
+    def invoke(scope: Scope) -> Value:
+        values = []
+        for operand in operands:
+            value = operand(scope)
+            if type(value) is str and len(value) > 100:
+                scope.run.spend_on_text(len(value))
+            values.append(value)
+        scope.run.spend(_STEPS_PER_CALL)
+        return function(scope, *values)
+
+    return invoke
