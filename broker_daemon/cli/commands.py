@@ -25,7 +25,7 @@ SECTIONS: dict[str, tuple[tuple[str, str, str], ...]] = {
         ("release", "steer:release", "Let held jobs start."),
         ("requeue", "steer:requeue", "Run jobs again under the same id."),
         ("signal", "steer:signal", "Send running jobs a signal."),
-        ("update", "update:update", "Change what a job asks for."),
+        ("update", "steer:update", "Change what a job asks for."),
     ),
     "The cluster": (
         ("status", "site:status", "Sum up the site."),

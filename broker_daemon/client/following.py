@@ -144,7 +144,7 @@ class FollowCalls(Calls):
         on_progress: Callable[[int, int], None] | None = None,
         on_outage: Callable[[BrokerError], None] | None = None,
     ) -> list[JobStatus]:
-        """The end state of each job, in order. `on_progress` is told how many of how many tasks have ended."""
+        """The end state of each job, in order. `on_progress` is given the tasks ended, and all tasks."""
         batches = list(id_batches(ids))
         latest: dict[int, Progress] = {}
 

@@ -26,11 +26,11 @@ def read_script(path: str | os.PathLike[str]) -> Script:
     return Script(to_wire(content), {"name": name})
 
 
-def read_text_file(path: str | os.PathLike[str], max_bytes: int, what: str) -> bytes:
+def read_text_file(path: str | os.PathLike[str] | int, max_bytes: int, what: str) -> bytes:
     """Without byte-order mark, and with Unix line ends. The other bytes stay as they are."""
-    shown = quoted(os.fspath(path))
+    shown = "on stdin" if isinstance(path, int) else quoted(os.fspath(path))
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", closefd=not isinstance(path, int)) as file:
             content = file.read(max_bytes + 1)
     except OSError as error:
         code = Code.NOT_FOUND if isinstance(error, FileNotFoundError) else Code.INVALID

@@ -7,8 +7,8 @@ from typing import TypeVar, Unpack
 from broker_daemon.client.connection import Calls
 from broker_daemon.client.following import Filter, id_batches, parse_states
 from broker_daemon.client.offers import make_update
-from broker_daemon.client.options import Changes, JobId, JobIds
-from broker_daemon.model.errors import BrokerError
+from broker_daemon.client.options import Changes, JobIds, id_tuple
+from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.envelope import Operation
 from broker_daemon.protocol.jobs import (
@@ -25,6 +25,8 @@ from broker_daemon.protocol.jobs import (
 )
 
 Q = TypeVar("Q")
+
+_ABOUT_ONE_JOB = (Code.NOT_FOUND, Code.FORBIDDEN, Code.CONFLICT, Code.REFUSED)
 
 
 def parse_signal(signal: str | int) -> int:
@@ -61,9 +63,18 @@ class SteerCalls(Calls):
         number = parse_signal(signal)
         return await self._each(SIGNAL, (SendSignal(batch, number, to_steps) for batch in id_batches(ids)))
 
-    async def update(self, job_id: JobId, **changes: Unpack[Changes]) -> Steered:
-        """Change what a waiting job asks for. An admin can also change a running job's `time`."""
-        return await self.connection.call(UPDATE, make_update(job_id, **changes))
+    async def update(self, ids: JobIds, **changes: Unpack[Changes]) -> Steered:
+        """Change what waiting jobs ask for. An admin can also change a running job's `time`."""
+        total = Steered(0, [])
+        for job_id in id_tuple(ids):
+            try:
+                answer = await self.connection.call(UPDATE, make_update(job_id, **changes))
+            except BrokerError as error:
+                if error.code not in _ABOUT_ONE_JOB:
+                    raise
+                answer = Steered(0, [str(error)])
+            _add(total, answer)
+        return total
 
     async def _steer(
         self, operation: Operation[Steer, Steered], ids: JobIds | None, where: Filter
@@ -78,7 +89,10 @@ class SteerCalls(Calls):
     async def _each(self, operation: Operation[Q, Steered], requests: Iterable[Q]) -> Steered:
         total = Steered(0, [])
         for request in requests:
-            answer = await self.connection.call(operation, request)
-            total.changed += answer.changed
-            total.problems += answer.problems
+            _add(total, await self.connection.call(operation, request))
         return total
+
+
+def _add(total: Steered, answer: Steered) -> None:
+    total.changed += answer.changed
+    total.problems += answer.problems

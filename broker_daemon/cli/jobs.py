@@ -1,0 +1,136 @@
+"""`broker jobs` and `broker show`."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from broker_daemon.cli import common, describe, output
+from broker_daemon.cli.options import blamed_on, option, with_option_groups
+from broker_daemon.cli.selection import FilterOptions, Ids, Selection, own_name
+from broker_daemon.client.connection import Connection
+from broker_daemon.client.following import FollowCalls
+from broker_daemon.model.ids import Selector
+from broker_daemon.model.ostext import readable
+from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
+
+_RECENT = timedelta(hours=1)
+_COLUMNS = ("ID", "NAME", "USER", "STATE", "CPUS", "MEMORY", "TIME", "HOSTS", "NOTE")
+_LONGEST_NAME = 40
+
+
+@with_option_groups
+def jobs(
+    where: FilterOptions,
+    ids: Ids = None,
+    mine: Annotated[bool, option("--mine", "-m", help="Only your own jobs.")] = False,
+    every: Annotated[bool, option("--all", "-a", help="Also those that ended over an hour ago.")] = False,
+    tasks: Annotated[bool, option("--tasks", help="List the tasks of arrays.")] = False,
+    last: Annotated[int | None, option("--last", "-n", metavar="N", min=1, help="Only the newest N.")] = None,
+    as_json: common.Json = False,
+) -> None:
+    """List the jobs that are unfinished, or that ended in the last hour."""
+    selection, conditions = Selection(ids), where.as_keywords()
+    since = None if every or last or selection.is_given else _RECENT
+
+    async def fetch(connection: Connection) -> list[JobStatus]:
+        if mine:
+            conditions["owner"] = own_name(connection)
+        chosen = await selection.ids(connection, conditions["owner"])
+        found = await FollowCalls(connection).jobs(
+            chosen, since=since, tasks=tasks, newest_first=bool(last), limit=last, **conditions
+        )
+        return found[::-1] if last else found
+
+    found = common.run(fetch)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        now_ms = time.time_ns() // 10**6
+        output.print_table(_COLUMNS, [_row(job, now_ms) for job in found], right=("CPUS", "MEMORY", "TIME"))
+    else:
+        output.note("No jobs." if since is None else "No unfinished or recent jobs. --all lists older ones.")
+
+
+def _row(job: JobStatus, now_ms: int) -> tuple[object, ...]:
+    return (
+        job.id,
+        job.name if len(job.name) <= _LONGEST_NAME else job.name[: _LONGEST_NAME - 3] + "...",
+        job.owner,
+        job.state,
+        job.cpus,
+        describe.size(job.memory_mb),
+        describe.duration(describe.elapsed_s(job, now_ms)),
+        describe.hosts_of(job),
+        describe.ending_of(job),
+    )
+
+
+def show(job_id: Annotated[str, typer.Argument(metavar="ID")], as_json: common.Json = False) -> None:
+    """Describe a job, or one task of an array."""
+    with blamed_on("ID"):
+        Selector.parse(job_id)
+    job = common.run(lambda connection: FollowCalls(connection).show(job_id))
+    if as_json:
+        output.print_json(job)
+    else:
+        output.print_fields([*_state(job), *_request(job), *_launch(job), *_attempts(job)])
+
+
+def _state(job: JobDetail) -> Iterator[tuple[str, object]]:
+    yield "Id", job.id
+    yield "Name", job.name
+    yield "User", job.owner
+    ending = describe.ending_of(job)
+    yield "State", f"{job.state} ({ending})" if ending else job.state
+    yield "Exit code", job.exit_code
+    yield "Hosts", ", ".join(job.hosts)
+    yield "Submitted", output.format_time(job.submitted_ms)
+    yield "Started", output.format_time(job.started_ms)
+    yield "Ended", output.format_time(job.ended_ms)
+    yield "Elapsed", describe.duration(describe.elapsed_s(job, time.time_ns() // 10**6))
+    yield "CPU time", describe.duration(job.cpu_ms / 1000 or None)
+    yield "Peak memory", describe.size(job.peak_memory_kb / 1024 or None)
+
+
+def _request(job: JobDetail) -> Iterator[tuple[str, object]]:
+    yield "CPUs", job.cpus
+    yield "Memory", describe.size(job.memory_mb)
+    yield "GPUs", job.gpus or None
+    yield "Resources", " or ".join(job.resources)
+    yield "Time limit", describe.duration(job.time_limit_s)
+    yield "Queue", job.queue
+    yield "Reservation", job.reservation
+    yield "Priority", job.priority or None
+    yield "Array", job.array
+    yield "After", ", ".join(job.after)
+    yield "Retries", job.retries or None
+    yield "Require", job.require
+    yield "Rank", job.rank
+    for name, value in (job.attributes or {}).items():
+        yield "Attribute", f"{name} = {value}"
+
+
+def _launch(job: JobDetail) -> Iterator[tuple[str, object]]:
+    if job.script is not None:
+        yield "Script", output.counted(len(job.script.splitlines()), "line") + " (--json has the text)"
+    yield "Command" if job.script is None else "Arguments", shlex.join(map(readable, job.command or ()))
+    yield "Directory", job.directory
+    yield "Output", job.stdout
+    yield "Errors", job.stderr
+
+
+def _attempts(job: JobDetail) -> Iterator[tuple[str, object]]:
+    for attempt in job.attempts:
+        yield f"Attempt {attempt.number}", _attempt(attempt)
+
+
+def _attempt(attempt: AttemptView) -> str:
+    places = ", ".join(f"{grant.host} ({describe.amounts(grant.resources)})" for grant in attempt.grants)
+    ending = f"exit {attempt.exit_code}" if attempt.reason == "exit" else attempt.reason
+    return "; ".join(
+        filter(None, (f"{output.format_time(attempt.started_ms)} on {places}", ending, attempt.message))
+    )

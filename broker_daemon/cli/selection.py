@@ -1,0 +1,82 @@
+"""Naming jobs on the command line: by id, by a range of ids, or by what they are."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+from broker_daemon.cli.options import OptionGroup, blamed_on, option, parsed
+from broker_daemon.client.connection import Connection
+from broker_daemon.client.following import Filter, FollowCalls, parse_states
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.ids import Selector
+from broker_daemon.model.jobs import ENDED, State
+from broker_daemon.model.principals import Principal
+
+UNFINISHED = tuple(state for state in State if state not in ENDED)
+
+_ID = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")  # a comma within brackets does not split
+_RANGE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
+
+Ids = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="IDS", help="Such as 12, 12_3, '12_[1-9]', or 12-20 for your jobs in that range."),
+]
+
+
+class FilterOptions(OptionGroup):
+    name: Annotated[
+        str | None, option("--name", metavar="PATTERN", help="Jobs of this name; * and ? are wildcards.")
+    ] = None
+    state: Annotated[
+        list[str] | None, option("--state", "-s", metavar="STATES", help="Jobs in these states.")
+    ] = None
+    queue: Annotated[str | None, option("--queue", "-q", metavar="NAME", help="Jobs in this queue.")] = None
+    user: Annotated[str | None, option("--user", "-u", metavar="NAME", help="Jobs of this user.")] = None
+
+    def as_keywords(self) -> Filter:
+        states = parsed("--state", parse_states, self.state)
+        return {"name": self.name, "states": states, "queue": self.queue, "owner": self.user}
+
+
+def split_ids(text: str) -> list[str]:
+    return _ID.findall(text)
+
+
+def own_name(connection: Connection) -> str:
+    return Principal.parse(connection.principal).name
+
+
+class Selection:
+    """Ids as they were typed. A range stands for those of one user's jobs that lie in it."""
+
+    def __init__(self, words: Sequence[str] | None) -> None:
+        self.is_given = bool(words)
+        self._ids: list[str] = []
+        self._ranges: list[range] = []
+        with blamed_on("IDS"):
+            for word in words or ():
+                for text in split_ids(word) or [word]:
+                    self._add(text)
+
+    def _add(self, text: str) -> None:
+        if found := _RANGE.fullmatch(text):
+            if int(found[1]) > int(found[2]):
+                raise BrokerError(f"The range {text} is empty: it must run upwards.")
+            self._ranges.append(range(int(found[1]), int(found[2]) + 1))
+        else:
+            self._ids.append(str(Selector.parse(text)))
+
+    async def ids(
+        self, connection: Connection, owner: str | None = None, states: Iterable[State] = ()
+    ) -> list[str] | None:
+        """None where none were typed. A range takes in only jobs in `states`, if any are given."""
+        if not self._ranges:
+            return self._ids if self.is_given else None
+        owner = owner or own_name(connection)
+        jobs = await FollowCalls(connection).jobs(owner=owner, states=states)
+        inside = [job.id for job in jobs if any(int(job.id) in span for span in self._ranges)]
+        if not inside and not self._ids:
+            raise BrokerError(f"That range holds no job of {owner} to which this applies.", Code.NOT_FOUND)
+        return list(dict.fromkeys(self._ids + inside))

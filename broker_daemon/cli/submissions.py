@@ -1,0 +1,128 @@
+"""The jobs that one `broker submit` stands for: a command, a script, many of either, or a sweep."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import typer
+from msgspec.structs import replace
+
+from broker_daemon.cli.options import OptionGroup, option
+from broker_daemon.client.offers import make_offer, wire_arguments
+from broker_daemon.client.options import JobOptions
+from broker_daemon.client.scripts import read_text_file
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.ostext import readable, to_wire
+from broker_daemon.model.spelling import quoted
+from broker_daemon.protocol.jobs import Offer
+
+_MAX_LIST_BYTES = 64 * 2**20
+_LINE_PLACE = "{}"
+
+
+class Submission(NamedTuple):
+    source: str  # names it in an error, where there are several
+    offer: Offer
+
+
+class ManyOptions(OptionGroup):
+    array: Annotated[
+        str | None,
+        option("--array", "-a", metavar="RANGE", help="A task for each index of 1-100:2 or 1,5,9."),
+    ] = None
+    each_line: Annotated[
+        str | None, option(metavar="FILE", help="A task for each line, given as {} or as the last argument.")
+    ] = None
+    max_running: Annotated[
+        int | None, option(metavar="N", min=1, help="Run at most N tasks at once, as does 1-100%N.")
+    ] = None
+    scripts: Annotated[bool, option("--scripts", help="Each argument is a script, and its own job.")] = False
+    commands: Annotated[
+        str | None, option(metavar="FILE", help="Each line is a shell command, and its own job. - is stdin.")
+    ] = None
+
+    @property
+    def makes_many_jobs(self) -> bool:
+        return self.scripts or self.commands is not None
+
+    def submissions(self, words: Sequence[str], is_command: bool, options: JobOptions) -> list[Submission]:
+        self._check_usage(words)
+        lines = None if self.each_line is None else [line for _, line in _lines_of(self.each_line)]
+        options = {**options, "array": self._array(lines)}
+        if self.commands is not None:
+            return _shell_lines(self.commands, options)
+        if self.scripts:
+            return [Submission(path, make_offer(**_with_script(path, options))) for path in words]
+        if not is_command:
+            options, words = _with_script(words[0], options), words[1:]
+        if lines is not None:
+            words, options["items"] = _sweep(words, lines)
+        return [Submission("", make_offer(words, **options))]
+
+    def _check_usage(self, words: Sequence[str]) -> None:
+        if self.scripts + (self.commands is not None) + (self.each_line is not None) > 1:
+            raise typer.BadParameter("Give only one of --scripts, --commands and --each-line.")
+        if self.commands is not None and words:
+            raise typer.BadParameter("With --commands, give no script or command.")
+        if self.commands is None and not words:
+            raise typer.BadParameter("Give a script, or a command after --, as in `broker submit -- date`.")
+        if self.max_running and self.array is None and self.each_line is None:
+            raise typer.BadParameter("--max-running needs --array or --each-line.")
+        if self.max_running and "%" in (self.array or ""):
+            raise typer.BadParameter("Give --max-running or a % in --array, not both.")
+
+    def _array(self, lines: list[bytes] | None) -> str | None:
+        array = f"1-{len(lines)}" if lines and self.array is None else self.array
+        return f"{array}%{self.max_running}" if self.max_running else array
+
+
+def _with_script(path: str, options: JobOptions) -> JobOptions:
+    if program := shutil.which(path):
+        is_command = not os.path.exists(path) or _is_binary(program)
+        if is_command:
+            raise BrokerError(
+                f"{quoted(path)} is not a script in this folder. To run it as a command, put -- before it.",
+                Code.NOT_FOUND,
+            )
+    return {**options, "script": path}
+
+
+def _is_binary(path: str) -> bool:
+    with open(path, "rb") as file:
+        return b"\0" in file.read(16)
+
+
+def _lines_of(path: str) -> list[tuple[int, bytes]]:
+    """The lines that are not blank, with their numbers."""
+    content = read_text_file(0 if path == "-" else path, _MAX_LIST_BYTES, "list")
+    lines = [(number, line.strip()) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
+    if not lines:
+        raise BrokerError(f"The list {quoted(path)} has no lines, so there is nothing to submit.")
+    return lines
+
+
+def _shell_lines(path: str, options: JobOptions) -> list[Submission]:
+    shared = make_offer(**options)
+    return [
+        Submission(
+            f"line {number}",
+            replace(shared, command=wire_arguments(("sh", "-c", line)), name=shared.name or _name_of(line)),
+        )
+        for number, line in _lines_of(path)
+        if not line.startswith(b"#")
+    ]
+
+
+def _name_of(line: bytes) -> str:
+    return readable(to_wire(os.path.basename(line.split()[0])))[:64] or "sh"
+
+
+def _sweep(words: Sequence[str], lines: list[bytes]) -> tuple[Sequence[str], list[list[str | bytes]]]:
+    """The arguments that all tasks share, and those of each task."""
+    if _LINE_PLACE not in words:
+        return words, [[line] for line in lines]
+    first = words.index(_LINE_PLACE)
+    return words[:first], [
+        [line if word == _LINE_PLACE else word for word in words[first:]] for line in lines
+    ]
