@@ -1,0 +1,1 @@
+"""Tables of ads, their index, and what a job consumes on a host. See docs/ads.md and docs/matchmaking.md."""

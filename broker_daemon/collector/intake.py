@@ -1,0 +1,285 @@
+"""The rules of updates and merges: who may publish what, and which update is the newer."""
+
+from enum import Enum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from broker_daemon.classad import (
+    ClassAdError,
+    ad_from_json,
+    evaluate_attribute,
+    evaluate_counting,
+    is_true,
+    parse,
+)
+from broker_daemon.collector.ad import ABSENT, STAMPS, Ad, Shape, Stamps, is_secret
+from broker_daemon.collector.budget import Budget
+from broker_daemon.collector.catalog import Catalog, is_schedulable
+from broker_daemon.collector.kinds import AdType, Key, describe, identify
+from broker_daemon.collector.settings import MAX_LIFETIME_S, CollectorSettings
+from broker_daemon.collector.table import Table
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.protocol.ads import MAX_AD_BYTES, PRIVATE_AD, JsonAd, Merged
+
+_MAX_TYPES = 1000
+_MAX_SUPERSEDED = 8  # earlier start times remembered for one ad
+_START, _SEQUENCE = "daemonstarttime", "updatesequencenumber"
+_NEVER_MERGED = frozenset({"targettype", *map(str.lower, STAMPS)})
+
+
+class Sender(NamedTuple):
+    """Who sends ads, when, and how much more work this message may cause."""
+
+    login: str
+    now_s: int
+    budget: Budget
+    is_admin: bool = False
+    is_daemon: bool = False
+
+
+class Outcome(Enum):
+    INSERTED = "inserted"
+    REPLACED = "replaced"
+    LATE = "late"
+
+
+class Intake:
+    def __init__(self, catalog: Catalog, settings: CollectorSettings) -> None:
+        self._catalog = catalog
+        self._sharing = catalog.sharing
+        self._settings = settings
+        self._requirements = None if settings.requirements is None else parse(settings.requirements)
+        self._superseded: dict[tuple[str, Key], tuple[int, ...]] = {}  # start times, oldest entry first
+
+    def update(self, sender: Sender, data: JsonAd, size: int) -> Outcome:
+        """Insert or replace one ad. A BrokerError changes nothing."""
+        shape, sent = self._sharing.shape_of(data), list(data.values())
+        ad_type, key = identify(shape, sent)
+        table, held = self._find(ad_type, key, sender.now_s)
+        old = held if held is not None and held.publisher == sender.login else None
+        if old is None:
+            self._check_may_insert(sender, ad_type, key, held)
+        lost = None if old is None else self._lost_before(ad_type, key, old, _sequence(shape, sent))
+        stamps = _next_stamps(table.type if table else ad_type, sender, old, lost)
+        if table and old is not None and lost is not None and lost < 0:
+            self._count_late(table, key, old, stamps)
+            return Outcome.LATE
+        if self._catalog.overlays and (overlay := self._catalog.overlays.get((ad_type.name.lower(), key))):
+            ad = self._build(sender, _overwritten(data, overlay), stamps, old)
+        elif shape.has_secrets:
+            ad = self._build(sender, data, stamps, old)
+        else:
+            sent += stamps
+            ad = Ad(shape, self._sharing.values(shape, sent, old, sender.budget), size)
+        self._validate(sender, ad_type, ad)
+        table = table or self._catalog.table_for(ad_type)
+        if old is None:
+            self._make_way(table, key)
+        self._store(table, key, ad, old, sender.now_s + self._lifetime_s(ad, sender.now_s))
+        return Outcome.INSERTED if old is None else Outcome.REPLACED
+
+    def merge(self, sender: Sender, data: JsonAd) -> Merged:
+        shape, sent = self._sharing.shape_of(data), list(data.values())
+        ad_type, key = identify(shape, sent)
+        table, old = self._find(ad_type, key, sender.now_s)
+        if table is None or old is None:
+            return Merged(found=False)
+        changes = {name: value for name, value in data.items() if name.lower() not in _NEVER_MERGED}
+        if old.publisher == sender.login:
+            return self._merge_own(sender, table, key, changes, _sequence(shape, sent, old))
+        if not sender.is_admin:
+            if is_schedulable(ad_type, key, sender.login):
+                return Merged(found=False)  # so the host sends its whole ad, which displaces this one
+            raise _not_yours(ad_type, key, old)
+        self._merge_overlay(sender, table, key, changes)
+        return Merged(found=True)
+
+    def _merge_own(
+        self, sender: Sender, table: Table, key: Key, changes: JsonAd, sequence: tuple[Any, Any]
+    ) -> Merged:
+        row = table.rows_by_key[key]
+        old = table.index.at(row)
+        lost = self._lost_before(table.type, key, old, sequence)
+        renews = type(sequence[1]) is int
+        stamps = _next_stamps(table.type, sender, old, lost) if renews else old.stamps
+        if lost is not None and lost < 0:
+            self._count_late(table, key, old, stamps)
+            return Merged(found=True, late=True)
+        overlay = self._catalog.overlays.get((table.type.name.lower(), key), {})
+        ad = self._merged(sender, table.type, old, _overwritten(changes, overlay), stamps)
+        deadline_s = sender.now_s + self._lifetime_s(ad, sender.now_s) if renews else table.deadlines_s[row]
+        self._store(table, key, ad, old, deadline_s)
+        return Merged(found=True, gap=renews and (bool(lost) or sequence[0] != old.stored(_START)))
+
+    def _merge_overlay(self, sender: Sender, table: Table, key: Key, changes: JsonAd) -> None:
+        row = table.rows_by_key[key]
+        old = table.index.at(row)
+        changes = {name: value for name, value in changes.items() if name.lower() not in (_START, _SEQUENCE)}
+        ad = self._merged(sender, table.type, old, changes, old.stamps)
+        overlay = _overwritten(self._catalog.overlays.get((table.type.name.lower(), key), {}), changes)
+        kept = {name: value for name, value in overlay.items() if value is not None}
+        self._catalog.set_overlay(table.type, key, kept)
+        self._store(table, key, ad, old, table.deadlines_s[row])
+
+    def _merged(self, sender: Sender, ad_type: AdType, old: Ad, changes: JsonAd, stamps: Stamps) -> Ad:
+        own = old.to_json(
+            [key for key in old.shape.positions if key == "targettype" or key not in _NEVER_MERGED]
+        )
+        ad = self._build(sender, _overwritten(own, changes), stamps, old)
+        if old.private is not None:
+            parts = [msgspec.json.decode(part or b"{}") for part in (old.private, ad.private)]
+            ad.private = _checked_size(msgspec.json.encode(_overwritten(*parts)))
+        self._validate(sender, ad_type, ad)
+        return ad
+
+    def _build(self, sender: Sender, data: JsonAd, stamps: Stamps, old: Ad | None) -> Ad:
+        shape, private = self._sharing.shape_of(data), None
+        size = len(_checked_size(msgspec.json.encode(data)))
+        if shape.has_secrets:
+            data, private = _split_secrets(data, sender.budget)
+            shape = self._sharing.shape_of(data)
+        return Ad(
+            shape, self._sharing.values(shape, [*data.values(), *stamps], old, sender.budget), size, private
+        )
+
+    def _find(self, ad_type: AdType, key: Key, now_s: int) -> tuple[Table | None, Ad | None]:
+        table = self._catalog.tables.get(ad_type.name.lower())
+        if table is None or (row := table.rows_by_key.get(key)) is None:
+            return table, None
+        if table.deadlines_s[row] < now_s:
+            self._catalog.remove(table, row)
+        return table, table.index.ads[row]
+
+    def _check_may_insert(self, sender: Sender, ad_type: AdType, key: Key, held: Ad | None) -> None:
+        # Nobody can keep a host or the daemon out by taking its name or filling the collector.
+        if sender.is_daemon or is_schedulable(ad_type, key, sender.login):
+            return
+        if ad_type.is_singleton and not sender.is_admin:
+            raise BrokerError(f"Only admins publish {ad_type.name} ads.", Code.FORBIDDEN)
+        if held is not None:
+            raise _not_yours(ad_type, key, held)
+        catalog, settings = self._catalog, self._settings
+        if catalog.count >= settings.max_ads:
+            raise _too_many(f"The collector holds {catalog.count:,} ads", "max_ads")
+        if not sender.is_admin and catalog.counts[sender.login] >= settings.max_ads_per_publisher:
+            raise _too_many(
+                f"{sender.login} has {catalog.counts[sender.login]:,} ads", "max_ads_per_publisher"
+            )
+        if len(catalog.tables) >= _MAX_TYPES and ad_type.name.lower() not in catalog.tables:
+            raise BrokerError(
+                f"There are {_MAX_TYPES:,} types of ad already. Use one of them.", Code.TOO_LARGE
+            )
+
+    def _validate(self, sender: Sender, ad_type: AdType, ad: Ad) -> None:
+        if self._requirements is None or sender.is_daemon:
+            return
+        verdict, steps = evaluate_counting(self._requirements, ad, None, now_s=sender.now_s)
+        sender.budget.left -= steps
+        if not is_true(verdict):
+            raise BrokerError(
+                f"This site takes only ads for which {self._requirements} is true.", Code.REFUSED
+            )
+        legacy = ad.stored((ad_type.legacy_address or "myaddress").lower())
+        if legacy is not ABSENT and legacy != ad.stored("myaddress"):
+            raise BrokerError(f"{ad_type.legacy_address} must equal MyAddress, or be left out.", Code.REFUSED)
+
+    def _make_way(self, table: Table, key: Key) -> None:
+        for other in list(table.rows_by_key) if table.type.is_singleton else [key]:
+            if (row := table.rows_by_key.get(other)) is not None:
+                self._catalog.remove(table, row)
+
+    def _store(self, table: Table, key: Key, ad: Ad, old: Ad | None, deadline_s: int) -> None:
+        if old is not None and type(start := old.stored(_START)) is int and start != ad.stored(_START):
+            place = (table.type.name.lower(), key)
+            self._superseded[place] = (*self._superseded.pop(place, ()), start)[-_MAX_SUPERSEDED:]
+            if len(self._superseded) > self._settings.max_ads:
+                self._superseded.clear()  # most are of ads long gone
+        self._catalog.put(table, key, ad, deadline_s, old)
+
+    def _lost_before(self, ad_type: AdType, key: Key, old: Ad, sequence: tuple[Any, Any]) -> int | None:
+        """How many updates were missed before this one: -1 if it is late, None if it is not sequenced."""
+        start, number = sequence
+        if type(start) is not int or type(number) is not int:
+            return None
+        old_start, old_number = old.stored(_START), old.stored(_SEQUENCE)
+        if type(old_start) is not int or type(old_number) is not int:
+            return None
+        if start != old_start:
+            return -1 if start in self._superseded.get((ad_type.name.lower(), key), ()) else 0
+        return max(number - old_number - 1, -1)
+
+    def _count_late(self, table: Table, key: Key, old: Ad, stamps: Stamps) -> None:
+        """A late update moves the three counters and nothing else."""
+        counted = Ad(old.shape, (*old.values[:-3], *stamps[-3:]), old.size, old.private)
+        self._catalog.put(table, key, counted, table.deadlines_s[table.rows_by_key[key]], old)
+
+    def _lifetime_s(self, ad: Ad, now_s: int) -> int:
+        lifetime = ad.stored("classadlifetime")
+        if type(lifetime) is str:
+            lifetime = evaluate_attribute("classadlifetime", ad, now_s=now_s)
+        if type(lifetime) in (int, float) and lifetime >= 0:
+            return int(min(lifetime, MAX_LIFETIME_S))
+        return self._settings.lifetime_s
+
+
+def check_size(size: int) -> None:
+    if size > MAX_AD_BYTES:
+        raise BrokerError(
+            f"The ad takes {size:,} bytes, and the limit is {MAX_AD_BYTES:,}. Split it.", Code.TOO_LARGE
+        )
+
+
+def _checked_size(text: bytes) -> bytes:
+    check_size(len(text))
+    return text
+
+
+def _sequence(shape: Shape, sent: list[Any], merged_into: Ad | None = None) -> tuple[Any, Any]:
+    """The start time and sequence number. A merge need not repeat the start time."""
+    start, number = shape.positions.get(_START), shape.positions.get(_SEQUENCE)
+    unchanged = None if merged_into is None else merged_into.stored(_START)
+    return unchanged if start is None else sent[start], None if number is None else sent[number]
+
+
+def _next_stamps(ad_type: AdType, sender: Sender, old: Ad | None, lost: int | None) -> Stamps:
+    total, sequenced, all_lost = (0, 0, 0) if old is None else old.values[-3:]
+    if lost is not None:
+        sequenced, all_lost = sequenced + 1, min(all_lost + abs(lost), 2**62)
+    return ad_type.name, sender.login, sender.now_s, total + 1, sequenced, all_lost
+
+
+def _overwritten(data: JsonAd, changes: JsonAd) -> JsonAd:
+    """Names keep their place and spelling, so that the ad keeps its shape."""
+    spellings = {name.lower(): name for name in data}
+    return data | {spellings.get(name.lower(), name): value for name, value in changes.items()}
+
+
+def _split_secrets(data: JsonAd, budget: Budget) -> tuple[JsonAd, bytes | None]:
+    """The public and private parts. A private part that cannot be read is dropped, and spoils nothing."""
+    public, private = {}, {}
+    for name, value in data.items():
+        if not is_secret(name):
+            public[name] = value
+        elif name.lower() != PRIVATE_AD.lower():
+            private[name] = value
+        elif isinstance(value, dict):
+            private.update(value)
+    text = msgspec.json.encode(private)
+    budget.left -= len(text) if b"/Expr(" in text else len(text) // 8
+    try:
+        return public, text if ad_from_json(private) else None
+    except ClassAdError:
+        return public, None
+
+
+def _not_yours(ad_type: AdType, key: Key, held: Ad) -> BrokerError:
+    return BrokerError(
+        f"The {describe(ad_type, key)} belongs to {held.publisher}. Choose another name.", Code.FORBIDDEN
+    )
+
+
+def _too_many(fact: str, setting: str) -> BrokerError:
+    return BrokerError(
+        f"{fact}, which is the limit. Remove some, or have collector.{setting} raised.", Code.TOO_LARGE
+    )

@@ -1,0 +1,101 @@
+"""The collector and matcher on virtual time, spoken to through the same JSON as on the wire."""
+
+import sqlite3
+
+import msgspec
+
+from broker_daemon.collector.bitsets import members
+from broker_daemon.collector.settings import CollectorSettings
+from broker_daemon.core.ads import AdService
+from broker_daemon.model.needs import Needs
+from broker_daemon.model.principals import Caller, Principal
+from broker_daemon.protocol import ads as wire
+from broker_daemon.store import ads as store
+
+ADMIN = "user.admin"
+
+
+def expr(text):
+    return f"/Expr({text})/"
+
+
+class Collector:
+    def __init__(self, **settings):
+        self.now_s = 1000
+        self._settings = CollectorSettings(**settings)
+        self._database = sqlite3.connect(":memory:")
+        self._database.executescript(store.SCHEMA)
+        self._start()
+
+    def _start(self):
+        self.capacities = {}
+        self.hosts = []  # by number
+        self.service = AdService(self._settings, self._on_host_ad)
+        self.matcher = self.service.matcher
+
+    def _on_host_ad(self, name, capacity, now_ms):
+        self.capacities[name] = capacity
+        if name not in self.hosts:
+            self.hosts.append(name)
+            self.matcher.set_host(len(self.hosts) - 1, name)
+
+    @property
+    def now_ms(self):
+        return self.now_s * 1000
+
+    def call(self, operation, request, by=ADMIN):
+        caller = Caller(Principal.parse(by), is_admin=by == ADMIN)
+        payload = request if isinstance(request, bytes) else msgspec.json.encode(request)
+        answer = self.service.handlers()[operation](caller, operation.decode(payload), self.now_ms)
+        self._save(self.service.take_urgent())
+        return msgspec.json.decode(msgspec.json.encode(answer), type=operation.answer)
+
+    def update(self, ads, by=ADMIN):
+        return self.call(wire.UPDATE, ads, by)
+
+    def merge(self, ad, by=ADMIN):
+        return self.call(wire.MERGE, ad, by)
+
+    def remove(self, by=ADMIN, **request):
+        return sum(page.removed for page in self.pages(wire.REMOVE, request, by))
+
+    def pages(self, operation, request, by=ADMIN):
+        pages = [self.call(operation, request, by)]
+        while pages[-1].next_page:
+            pages.append(self.call(operation, {**request, "page": pages[-1].next_page}, by))
+        return pages
+
+    def query(self, where=None, by=ADMIN, **request):
+        return [ad for page in self.pages(wire.QUERY, {"where": where, **request}, by) for ad in page.ads]
+
+    def names(self, where=None, **request):
+        return sorted(ad["Name"] for ad in self.query(where, attributes=["Name"], **request))
+
+    def ad(self, name, **request):
+        (ad,) = self.query(name=name, **request)
+        return ad
+
+    def host(self, name, **attributes):
+        ad = {
+            "Name": name,
+            "MachineResources": "Cpus Memory",
+            "Cpus": 8,
+            "Memory": 4096,
+            "Requirements": True,
+        }
+        return self.update(ad | attributes, by=f"host.{name}")
+
+    def matches(self, owner="alice", **needs):
+        """By host, the best rank first."""
+        found = self.matcher.matches(Needs(**needs), owner, self.now_ms)
+        return {self.hosts[number]: match for match in found for number in members(match.hosts)}
+
+    def restart(self, *, crash=False):
+        while not crash and (records := self.service.take_unsaved(1000)):
+            self._save(records)
+        self._start()
+        self.service.restore(store.loaded(self._database.execute(store.LOAD)), self.now_ms)
+
+    def _save(self, records):
+        for sql, rows in store.statements(records):
+            self._database.executemany(sql, rows)
