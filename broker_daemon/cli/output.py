@@ -1,5 +1,7 @@
 """Printing. What users wrote reaches the terminal or the spreadsheet as text, never as a command."""
 
+import json
+import re
 import sys
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -10,7 +12,6 @@ import msgspec
 from broker_daemon.model.ostext import readable
 
 NOTHING = "-"
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def plain(text: str) -> str:
@@ -54,11 +55,9 @@ def print_json(value: object) -> None:
     """Print structs, or anything else that has a JSON form; indented for a terminal."""
     encoded = msgspec.json.encode(value)
     text = (msgspec.json.format(encoded) if sys.stdout.isatty() else encoded).decode()
-    if not text.isascii():
-        import json
-
-        # JSON lets the 8-bit terminal controls stand unescaped.
-        text = json.dumps(json.loads(text), indent=2 if sys.stdout.isatty() else None)
+    if not text.isascii() or "\x7f" in text:
+        # JSON lets some terminal controls stand unescaped, and the terminal may not take UTF-8.
+        text = re.sub("[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], text)
     _write(text + "\n")
 
 
@@ -111,9 +110,8 @@ def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def _inert(cell: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    cell = plain(cell)
-    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
+    """A spreadsheet would run text that starts like a formula. In some languages `;` starts a cell."""
+    return re.sub(r"""(^|;)(?=[ "]*[=+@-])""", r"\1'", plain(cell))
 
 
 def format_time(at_ms: int | None) -> str | None:
