@@ -16,6 +16,7 @@ class Waiting(Struct, gc=False):
     by_admin: bool = False  # the priority then counts against everyone's jobs, not only the owner's
     submitted_ms: int = 0
     count: int = 1  # tasks that may start; the planner counts it down
+    cores: int = 0  # the fewest that one task takes; filled in by the planner
 
 
 class Booking(Struct, eq=False, gc=False):

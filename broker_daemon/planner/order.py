@@ -6,6 +6,7 @@ It applies `--priority` itself, and breaks ties by job id.
 
 from typing import Protocol
 
+from broker_daemon.model.needs import Resources
 from broker_daemon.planner.jobs import Booking, Waiting
 
 
@@ -19,6 +20,12 @@ class QueueOrder(Protocol):
 
     def backfill_key(self, job: Waiting, now_ms: int) -> float:
         """Of the jobs that fit around the planned starts, the smallest goes first."""
+
+    def resized(self, capacity: Resources, now_ms: int) -> None:
+        """The totals of the open hosts have changed."""
+
+    def queued(self, job: Waiting, change: int) -> None:
+        """So many more, or fewer, of a job's tasks wait."""
 
     def started(self, booking: Booking, now_ms: int) -> None:
         """Also called for each booking that is restored after a restart, with its start as `now_ms`."""

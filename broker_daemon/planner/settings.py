@@ -8,7 +8,7 @@ Amount = Annotated[int, Meta(ge=0, le=10**12)]
 Cap = dict[str, Amount | str]  # by resource, or `jobs`; memory may be a size such as "64G"
 
 
-class Pool(Struct, frozen=True, forbid_unknown_fields=True):
+class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A queue or a parallel environment. In a list of people, `@name` is a group."""
 
     hosts: tuple[str, ...] = ()  # names, which may hold * and ?; none means all
@@ -24,10 +24,11 @@ class Pool(Struct, frozen=True, forbid_unknown_fields=True):
 class PlannerSettings(Struct, frozen=True, forbid_unknown_fields=True):
     planned_starts: Annotated[int, Meta(ge=0, le=1000)] = 1  # waiting jobs that backfill may not delay
     kill_after_s: Annotated[int, Meta(ge=0, le=86400)] = 10  # from TERM to KILL; added to every booking
+    topology: tuple[str, ...] = ("switch", "rack")  # host attributes whose groups packing keeps whole
     counters: dict[str, Amount] = {}  # site-wide, such as licences; charged once for each job
     counters_per_core: dict[str, Amount] = {}  # likewise, but charged for each of a job's cores
-    queues: dict[str, Pool] = {}
+    queues: dict[str, PoolSettings] = {}
     default_queue: str | None = None
-    parallel_environments: dict[str, Pool] = {}
+    parallel_environments: dict[str, PoolSettings] = {}
     user_caps: dict[str, Cap] = {}  # on what runs at once; "*" is for each user who is not named
     group_caps: dict[str, Cap] = {}  # likewise, shared by a group's members

@@ -1,0 +1,166 @@
+"""One pass over the queue: start jobs in order, plan the first that cannot start, and backfill."""
+
+from collections.abc import Callable
+
+from broker_daemon.planner.cluster import Cluster
+from broker_daemon.planner.fitting import can_run, free_cores_needed, level_in_the_way, place_now
+from broker_daemon.planner.jobs import Waiting
+from broker_daemon.planner.limits import Level, Scope
+from broker_daemon.planner.order import QueueOrder
+from broker_daemon.planner.plans import Plans
+from broker_daemon.planner.queue import FEW_LANES, Key, Lane, Queue, Turns, entry_of, sorted_entries
+from broker_daemon.planner.search import Steps, earliest
+from broker_daemon.planner.shapes import Placement, Shape
+
+Start = Callable[[Waiting, Shape, Placement], None]
+
+
+class Scheduler:
+    """A planned start is searched for only when a later job is about to start, and could delay it."""
+
+    def __init__(self, cluster: Cluster, queue: Queue, order: QueueOrder, plans: Plans, start: Start) -> None:
+        self._cluster = cluster
+        self._queue = queue
+        self._order = order
+        self._plans = plans
+        self._on_start = start
+        self._most_free = 0  # cores on any one host
+        self.blocked: list[tuple[Waiting, Shape]] = []  # the tasks that hold a planned start
+        self._planned = 0  # how many of those have been searched for
+        # Caps that hold back a job, by resource. Later jobs under them wait too, or a wide one would starve.
+        self.capped: dict[tuple[Level, str], Waiting] = {}
+
+    def run(self) -> Steps[None]:
+        cluster = self._cluster
+        self._most_free = cluster.hosts.most_free_cpus()
+        if not self._most_free and len(self._queue.changed) <= FEW_LANES:
+            return
+        yield from self._queue.rank()
+        before = self.blocked, self.capped
+        self.blocked, self._planned, self.capped = [], 0, {}
+        try:
+            if (yield from self._start_in_order()):
+                if (self.blocked, self.capped) != before:
+                    cluster.openings += 1
+                yield from self._backfill()
+        finally:
+            if self._plans.booked:
+                self._plans.latest = self._plans.lift()
+
+    def _start_in_order(self) -> Steps[bool]:
+        """Returns whether jobs are left that might be backfilled."""
+        cluster, key = self._cluster, self._order.key
+        turns, blocked_tasks = Turns(self._queue, self._queue.ranked), dict[Lane, int]()
+        while self._most_free:
+            if len(self.blocked) >= cluster.settings.planned_starts:
+                return True
+            lane = turns.take()
+            if lane is None:
+                break
+            placement = None
+            if lane.head and lane not in blocked_tasks:
+                placement = yield from self._place(lane)
+                if placement and len(lane.shape.alternatives) > 1:
+                    placement = yield from self._unless_worth_waiting(lane, placement)
+            if placement:
+                cluster.openings += 1  # the planned starts may move back, which leaves more to backfill
+                self._start(lane, placement, turns, key)
+            elif (job := lane.job_of_task(blocked_tasks.get(lane, 0))) and self._may_plan(lane, job):
+                self.blocked.append((job, lane.shape))
+                blocked_tasks[lane] = blocked_tasks.get(lane, 0) + 1
+                if len(self.blocked) < cluster.settings.planned_starts and (
+                    following := lane.job_of_task(blocked_tasks[lane])
+                ):
+                    turns.put_back(entry_of(lane, following, key, cluster.now_ms))
+            cluster.work_left -= 3
+            if cluster.work_left < 0:
+                yield
+        return False
+
+    def _backfill(self) -> Steps[None]:
+        cluster, key = self._cluster, self._order.backfill_key
+        most_free, openings = self._most_free, cluster.openings
+        hopeful = [
+            lane
+            for _, _, _, lane in self._queue.ranked
+            if lane.free_cores_needed <= most_free and lane.failed_at != openings
+        ]
+        cluster.work_left -= len(self._queue.ranked) // 10
+        if not hopeful:
+            return
+        turns = Turns(self._queue, (yield from sorted_entries(cluster, hopeful, key)))
+        while self._most_free and (lane := turns.take()):
+            if lane.head and (placement := (yield from self._place(lane))):
+                self._start(lane, placement, turns, key)
+            cluster.work_left -= 3
+            if cluster.work_left < 0:
+                yield
+
+    def _place(self, lane: Lane) -> Steps[Placement | None]:
+        """Where the lane's head can start now without delaying any planned start."""
+        cluster = self._cluster
+        if not lane.free_cores_needed:
+            lane.free_cores_needed = free_cores_needed(cluster, lane.shape)
+        placement = None
+        if lane.free_cores_needed <= self._most_free:
+            placement = self._place_under_caps(lane)
+            if placement and self._planned < len(self.blocked):
+                yield from self._plan_blocked()
+                placement = self._place_under_caps(lane) if lane.head else None
+        if placement is None:
+            lane.failed_at = cluster.openings
+        return placement
+
+    def _place_under_caps(self, lane: Lane) -> Placement | None:
+        placement = place_now(self._cluster, lane.shape)
+        if placement and self.capped and self.ahead_under_cap(lane.shape, placement):
+            return None
+        return placement
+
+    def ahead_under_cap(self, shape: Shape, placement: Placement) -> tuple[Level, Waiting] | None:
+        totals = self._cluster.limits.totals(shape.needs, [amounts for _, amounts in placement.parts])
+        for level in shape.levels:
+            for resource in level.share_of(totals):
+                if job := self.capped.get((level, resource)):
+                    return level, job
+        return None
+
+    def _unless_worth_waiting(self, lane: Lane, placement: Placement) -> Steps[Placement | None]:
+        """A moldable job waits for an alternative that starts later and ends sooner."""
+        cluster, alternatives = self._cluster, lane.shape.alternatives
+        if placement.alternative.duration_ms == min(other.duration_ms for other in alternatives):
+            return placement
+        later = yield from earliest(cluster, lane.shape, cluster.now_ms + 1)
+        now = self._place_under_caps(lane) if lane.head else None  # the search may have paused
+        if now and later:
+            ends = [(option.end_ms, alternatives.index(option.alternative)) for option in (now, later)]
+            return None if ends[1] < ends[0] else now
+        return now
+
+    def _may_plan(self, lane: Lane, job: Waiting) -> bool:
+        """A job that waits for a closed host or for its own cap must not keep others waiting."""
+        shape = lane.shape
+        if not can_run(self._cluster, shape):
+            return False
+        shortage = level_in_the_way(self._cluster, shape) if shape.levels else None
+        if shortage and shortage.level.scope is Scope.CAP:
+            self.capped.setdefault((shortage.level, shortage.resource), job)
+            return False
+        if self.capped and (placement := place_now(self._cluster, shape)):
+            return not self.ahead_under_cap(shape, placement)
+        return True
+
+    def _plan_blocked(self) -> Steps[None]:
+        while self._planned < len(self.blocked):
+            yield from self._plans.add(*self.blocked[self._planned])
+            self._planned += 1
+
+    def _start(self, lane: Lane, placement: Placement, turns: Turns, key: Key) -> None:
+        cluster, job = self._cluster, lane.head
+        assert job
+        self._queue.take(lane, job)
+        self._on_start(job, lane.shape, placement)
+        self._most_free = cluster.hosts.most_free_cpus()
+        cluster.work_left -= 15 + 10 * len(placement.parts)
+        if lane.head and self._most_free:
+            turns.put_back(entry_of(lane, lane.head, key, cluster.now_ms))

@@ -1,0 +1,181 @@
+"""The planner as the rest of the broker sees it."""
+
+from broker_daemon.model.needs import Grant, Needs, Resources
+from broker_daemon.planner.cluster import Cluster
+from broker_daemon.planner.jobs import Booking, Pass, Waiting
+from broker_daemon.planner.ledger import OVERRUN_GRACE_MS, Hold, Ledger
+from broker_daemon.planner.matcher import Matcher
+from broker_daemon.planner.order import QueueOrder
+from broker_daemon.planner.passes import Scheduler
+from broker_daemon.planner.plans import Plans
+from broker_daemon.planner.queue import Queue, lane_key
+from broker_daemon.planner.refusals import check_limits, never_fits
+from broker_daemon.planner.search import Steps
+from broker_daemon.planner.settings import PlannerSettings
+from broker_daemon.planner.shapes import Placement, Shape, with_slots
+from broker_daemon.planner.timeline import SOMEDAY
+
+DEFAULT_BUDGET = 8000  # units of work, each about a microsecond
+_MOST_SHAPES = 20_000
+
+ShapeKey = tuple[Needs, str, tuple[str, ...]]
+
+
+class Planner:
+    def __init__(self, settings: PlannerSettings, order: QueueOrder, matcher: Matcher) -> None:
+        self._order = order
+        self._cluster = cluster = Cluster(settings, matcher)
+        self._ledger = Ledger(cluster)
+        self._queue = Queue(cluster, order)
+        self._plans = Plans(cluster, self._ledger)
+        self._scheduler = Scheduler(cluster, self._queue, order, self._plans, self._start)
+        self._shapes: dict[ShapeKey, Shape] = {}
+        self._holds: dict[Booking, Hold] = {}
+        self._started: list[Booking] = []
+        self._slots = {pool.slot for pool in cluster.limits.pools if pool.settings.slots_per_host is not None}
+        self._pass: Steps[None] | None = None  # one that has paused
+        self._passed_at = -1  # the count of openings that the last pass saw
+        self._has_news = False  # the queue has changed since the last pass began
+        self._is_resized = False
+        self._wake_ms: int | None = None
+
+    def set_host(self, number: int, name: str, capacity: Resources, is_open: bool, now_ms: int) -> None:
+        """Add or change a host. A closed one is down or drained. Capacity may fall below what is in use."""
+        self._is_resized |= self._cluster.set_host(number, name, capacity, is_open)
+
+    def remove_host(self, number: int, now_ms: int) -> None:
+        self._cluster.remove_host(number)
+        self._is_resized = True
+
+    def used(self, number: int) -> Resources:
+        host = self._cluster.hosts.by_number.get(number)
+        diagrams = host.diagrams.items() if host else ()
+        return {name: diagram.used for name, diagram in diagrams if diagram.used and name not in self._slots}
+
+    def check(self, needs: Needs, owner: str, groups: tuple[str, ...]) -> None:
+        """Raises unless the request is well formed, and within what its queue and the caps allow."""
+        shape = self._shape(needs, owner, groups)
+        if shape.pools or shape.levels:
+            check_limits(self._cluster, shape, owner, groups)
+
+    def never_fits(self, needs: Needs, owner: str, now_ms: int, groups: tuple[str, ...] = ()) -> str | None:
+        """Why the known hosts, open or closed, could never hold the job."""
+        self._cluster.advance(now_ms)
+        return never_fits(self._cluster, self._shape(needs, owner, groups))
+
+    def enqueue(self, job: Waiting) -> None:
+        """Again with the same id, it replaces the job, which keeps its place. The planner keeps `job`."""
+        shape = self._shape(job.needs, job.owner, job.groups)
+        if job.job_id in self._queue.jobs:
+            self.dequeue(job.job_id)
+        if job.count > 0:
+            job.cores = shape.fewest_cores
+            self._queue.add(job, shape)
+            self._order.queued(job, job.count)
+            self._has_news = True
+
+    def dequeue(self, job_id: int) -> None:
+        if job := self._queue.jobs.get(job_id):
+            self._queue.remove(job, self._queue.lanes[lane_key(job)])
+            self._order.queued(job, -job.count)
+            self._has_news = True
+
+    def plan(self, now_ms: int, budget: int = DEFAULT_BUDGET) -> Pass:
+        """Start what can start. Nearly free when nothing has changed."""
+        cluster = self._cluster
+        self._advance(now_ms, budget)
+        self._ledger.extend_overruns()
+        if self._wake_ms is not None and now_ms >= self._wake_ms:
+            self._wake_ms = None
+            cluster.openings += 1
+        if self._pass is None and (self._has_news or self._passed_at != cluster.openings):
+            self._pass, self._has_news = self._scheduler.run(), False
+        elif self._pass and self._passed_at != cluster.openings:
+            self._has_news = True  # what the pass has already been through deserves another look
+        if self._pass and next(self._pass, True):
+            self._pass, self._wake_ms = None, self._next_wake_ms()
+        self._passed_at = cluster.openings
+        started, self._started = self._started, []
+        return Pass(started, self._pass is not None or self._has_news, self._wake_ms)
+
+    def restore(
+        self,
+        job_id: int,
+        owner: str,
+        groups: tuple[str, ...],
+        needs: Needs,
+        grants: tuple[Grant, ...],
+        start_ms: int,
+        time_limit_s: int | None,
+        weight: float,
+    ) -> Booking:
+        """Book a task that was running before a restart. Its hosts must have been set first."""
+        shape, hosts = self._shape(needs, owner, groups), self._cluster.hosts.by_name
+        parts = [
+            (hosts[grant.host], with_slots(grant.resources, shape.pools, needs.exclusive))
+            for grant in grants
+            if grant.host in hosts
+        ]
+        booking = Booking(job_id, owner, groups, needs, grants, start_ms, time_limit_s, weight)
+        self._holds[booking] = self._ledger.hold(shape, parts, start_ms, time_limit_s)
+        self._cluster.openings += 1
+        self._tell_size(start_ms)
+        self._order.started(booking, start_ms)
+        return booking
+
+    def release(self, booking: Booking, now_ms: int) -> None:
+        self._ledger.release(self._holds.pop(booking))
+        self._cluster.openings += 1
+        self._order.ended(booking, now_ms)
+
+    def set_limit(self, booking: Booking, time_limit_s: int | None, now_ms: int) -> None:
+        booking.time_limit_s = time_limit_s
+        self._ledger.set_limit(self._holds[booking], booking.start_ms, time_limit_s)
+        self._cluster.openings += 1
+
+    def _advance(self, now_ms: int, budget: int) -> None:
+        self._cluster.advance(now_ms)
+        self._cluster.grant(budget)
+        if self._is_resized:
+            self._tell_size(now_ms)
+
+    def _tell_size(self, now_ms: int) -> None:
+        if self._is_resized:
+            self._is_resized = False
+            totals = self._cluster.hosts.open_totals()
+            self._order.resized({name: totals[name] for name in totals if name not in self._slots}, now_ms)
+
+    def _start(self, job: Waiting, shape: Shape, placement: Placement) -> None:
+        now_ms, limit_s = placement.start_ms, placement.alternative.needs.time_limit_s
+        grants = tuple([Grant(host.name, self._without_slots(amounts)) for host, amounts in placement.parts])
+        booking = Booking(
+            job.job_id, job.owner, job.groups, job.needs, grants, now_ms, limit_s, placement.weight
+        )
+        self._holds[booking] = self._ledger.hold(shape, placement.parts, now_ms, limit_s)
+        self._started.append(booking)
+        self._order.queued(job, -1)
+        self._order.started(booking, now_ms)
+
+    def _without_slots(self, amounts: Resources) -> Resources:
+        if not self._slots:
+            return amounts
+        return {resource: amount for resource, amount in amounts.items() if resource not in self._slots}
+
+    def _next_wake_ms(self) -> int | None:
+        """A planned start that comes without a release means an overrun, around which more may fit."""
+        if not self._queue.jobs:
+            return None
+        now_ms, wake_ms = self._cluster.now_ms, self._cluster.matcher.stale_at_ms()
+        for plan in self._plans.latest:
+            if now_ms < plan.placement.start_ms < SOMEDAY:
+                due_ms = plan.placement.start_ms + 2 * OVERRUN_GRACE_MS
+                wake_ms = due_ms if wake_ms is None else min(wake_ms, due_ms)
+        return wake_ms
+
+    def _shape(self, needs: Needs, owner: str, groups: tuple[str, ...]) -> Shape:
+        shape = self._shapes.get((needs, owner, groups))
+        if shape is None:
+            if len(self._shapes) >= _MOST_SHAPES:
+                self._shapes.clear()
+            shape = self._shapes[needs, owner, groups] = Shape(self._cluster, needs, owner, groups)
+        return shape
