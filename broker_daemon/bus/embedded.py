@@ -39,7 +39,7 @@ class EmbeddedServer:
         self.port = self._listener.sockets[0].getsockname()[1]
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, *error: object) -> None:
         self._listener.close()
         await asyncio.sleep(0)  # what was just published in this process is routed first
         clients = dict(self._clients)

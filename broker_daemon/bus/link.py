@@ -6,7 +6,7 @@ import socket
 import ssl
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import aclosing
 from typing import Any
 
 import aiomqtt
@@ -19,6 +19,8 @@ CONNECT_TIMEOUT_S = 4.0
 FLUSH_TIMEOUT_S = 2.0
 KEEPALIVE_S = 20
 _PACKET_OVERHEAD_BYTES = 1000  # what paho keeps in memory beside each unsent payload
+_HUNG_UP = "it hung up. Check 'port' and 'tls' in the credential file"
+_SILENT = "it does not answer. Check the network, and 'port' and 'tls' in the credential file"
 _REFUSED_LOGIN = (134, 135)  # bad user name or password, not authorised
 
 
@@ -82,7 +84,12 @@ class Link(aiomqtt.Client):
         if size > MAX_PACKET_BYTES or self._unsent_bytes + size > MAX_UNSENT_BYTES:
             log.debug("Dropped %d bytes for %r", len(payload), topic)
             return
-        if self._client.publish(topic, payload).rc == 0:
+        try:
+            outcome = self._client.publish(topic, payload)
+        except ValueError as error:  # a reply's topic is built from what its asker chose
+            log.warning("Dropped a message for %r: %s", topic[:200], error)
+            return
+        if outcome.rc == 0:
             self._unsent.append(size)
             self._unsent_bytes += size
 
@@ -97,17 +104,31 @@ class Link(aiomqtt.Client):
             if self._client.is_connected() and not self._disconnected.done():
                 self._client.disconnect()
                 await asyncio.wait([self._disconnected], timeout=FLUSH_TIMEOUT_S)
+            else:
+                await asyncio.sleep(0)  # lets what the connecting thread has scheduled run first
         finally:
             self._client._sock_close()
             for outcome in (self._connected, self._disconnected):
                 if not outcome.cancel() and not outcome.cancelled():
                     outcome.exception()  # or asyncio logs that nobody looked
 
+    async def _wait_for(self, fut: Any, timeout: float | None) -> Any:
+        """aiomqtt's own sits out a lost connection, and in Python 3.11 can swallow a cancellation."""
+        await asyncio.wait([fut, self._disconnected], timeout=self.timeout, return_when="FIRST_COMPLETED")
+        if fut.done():
+            return fut.result()
+        fut.cancel()
+        raise aiomqtt.MqttError(_HUNG_UP if self._disconnected.done() else _SILENT)
+
+    def _on_disconnect(self, *_: Any) -> None:
+        if not self._disconnected.done():
+            self._disconnected.set_result(None)
+
     def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
         if not message.retain and not self._is_closed:
             deliver(self._receiver, message.topic, message.payload)
 
-    def _on_publish(self, *_: Any) -> None:  # type: ignore[override]
+    def _on_publish(self, *_: Any) -> None:
         self._unsent_bytes -= self._unsent.popleft()
 
     def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
@@ -124,11 +145,16 @@ class Link(aiomqtt.Client):
 
     def _write(self) -> None:
         """Nearly always the socket takes everything, and the loop need not watch it."""
-        with suppress(OSError):
-            self._client.loop_write()
+        self._client.loop_write()
         sock = self._client.socket()
         if sock is not None and self._client.want_write():
             self._loop.add_writer(sock.fileno(), self._client.loop_write)
+
+
+async def try_login(login: Login, *, anonymous: bool = False) -> None:
+    """Log in and out again, or raise the reason why not."""
+    async with aclosing(Link(login, lambda topic, payload: None, anonymous=anonymous)) as link:
+        await link.open()
 
 
 class _ImpatientSocket(ssl.SSLSocket):
@@ -169,9 +195,9 @@ def explain(error: Exception, login: Login) -> BrokerError:
     elif isinstance(cause, socket.gaierror) or isinstance(error, UnicodeError):
         reason = "that name is not known. Check 'address' in the credential file"
     elif isinstance(cause, ssl.SSLError | ConnectionResetError):
-        reason = "it broke off the handshake. Check 'port' and 'tls' in the credential file"
+        reason = _HUNG_UP
     elif isinstance(cause, TimeoutError):
-        reason = "it does not answer. Check the network, and 'port' and 'tls' in the credential file"
+        reason = _SILENT
     else:
         reason = str(error)
     return BrokerError(f"Cannot reach {server}: {reason}.", Code.UNREACHABLE)

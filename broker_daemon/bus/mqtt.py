@@ -52,8 +52,9 @@ class MqttBus:
         try:
             await link.open()
             await self._vet_server(login)
+            self._link = link  # already, since a first request may come on the heels of the subscription
             await link.listen(subscriptions)
-            self._link, self.problem = link, None
+            self.problem = None
             log.info("Connected to %s as %s", server, login.principal)
             on_connection(True)
             await link.lost()

@@ -11,7 +11,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
-from broker_daemon.bus.link import Link, LoginRefused
+from broker_daemon.bus.link import Link, LoginRefused, try_login
 from broker_daemon.bus.mqtt import MqttBus
 from broker_daemon.config.login import Login
 from broker_daemon.model.errors import BrokerError, Code
@@ -39,9 +39,12 @@ async def prove_acl(daemon: Login, probe: Login) -> None:
     if (probe.address, probe.port, probe.site) != (daemon.address, daemon.port, daemon.site):
         raise BrokerError("The daemon's login and its probe login must name the same server and site.")
     await _prove_topics(daemon, probe)
-    guess = replace(probe, password=os.urandom(16).hex())
-    await _prove_refused(Link(probe, _ignore, anonymous=True), "a login without a name", daemon)
-    await _prove_refused(Link(guess, _ignore), "a wrong password", daemon)
+    with suppress(LoginRefused):
+        await try_login(probe, anonymous=True)
+        raise _unsafe(daemon, "accepted a login without a name")
+    with suppress(LoginRefused):
+        await try_login(replace(probe, password=os.urandom(16).hex()))
+        raise _unsafe(daemon, "accepted a wrong password")
 
 
 async def _prove_topics(daemon: Login, probe: Login) -> None:
@@ -108,18 +111,7 @@ async def _listener(
         yield listener
 
 
-async def _prove_refused(link: Link, what: str, daemon: Login) -> None:
-    with suppress(LoginRefused):
-        async with aclosing(link):
-            await link.open()
-        raise _unsafe(daemon, f"accepted {what}")
-
-
 def _unsafe(login: Login, deed: str) -> BrokerError:
     return BrokerError(
         f"The MQTT server at {login.address}:{login.port} is unsafe: it {deed}. {_REMEDY}", Code.FORBIDDEN
     )
-
-
-def _ignore(topic: str, payload: bytes) -> None:
-    pass

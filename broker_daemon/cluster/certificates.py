@@ -4,9 +4,12 @@ A key and its certificate share one PEM file, so that a renewal replaces both in
 """
 
 import ipaddress
+import ssl
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -21,6 +24,7 @@ from broker_daemon.model.spelling import quoted
 
 AUTHORITY_DAYS = 30 * 365
 SERVER_DAYS = 5 * 365
+_HANDSHAKE_ROUNDS = 3
 _BACKDATING = timedelta(days=1)  # for hosts whose clocks are behind
 
 
@@ -60,8 +64,6 @@ def read_own_certificate(certificate_file: Path, key_file: Path) -> str:
             raise BrokerError(f"{key_file} is not a PEM private key without a passphrase.") from None
     if key.public_key() != chain[0].public_key():
         raise BrokerError(f"{key_file} is not the key of the first certificate in {certificate_file}.")
-    if chain[0].not_valid_after_utc < datetime.now(UTC):
-        raise BrokerError(f"{certificate_file} expired on {chain[0].not_valid_after_utc:%Y-%m-%d}.")
     return _bundle(key, chain)
 
 
@@ -89,10 +91,23 @@ def names_in(certificate: x509.Certificate) -> list[str]:
     return [str(name.value) for name in names if isinstance(name, x509.DNSName | x509.IPAddress)]
 
 
-def covers(certificate: x509.Certificate, address: str) -> bool:
-    wanted = str(_general_name(address).value).lower()
-    names = {name.lower() for name in names_in(certificate)}
-    return wanted in names or f"*.{wanted.partition('.')[2]}" in names
+def why_untrusted(server_pem: str, ca: str | None, address: str) -> str | None:
+    """Shake hands in memory, so that the verdict is the very one that clients would reach."""
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with NamedTemporaryFile("w") as file:  # ssl reads keys only from files
+        print(server_pem, file=file, flush=True)
+        server.load_cert_chain(file.name)
+    client = ssl.create_default_context(cadata=ca)
+    there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
+    caller = client.wrap_bio(back, there, server_hostname=address)
+    answerer = server.wrap_bio(there, back, server_side=True)
+    try:
+        for side in (caller, answerer) * _HANDSHAKE_ROUNDS:
+            with suppress(ssl.SSLWantReadError):
+                side.do_handshake()
+    except ssl.SSLCertVerificationError as error:
+        return error.verify_message.rstrip(".")
+    return None
 
 
 def _general_name(name: str) -> x509.IPAddress | x509.DNSName:
