@@ -1,82 +1,139 @@
 """Fair share: how much of the site each user and group has lately held."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Resources
 from broker_daemon.planner.jobs import Booking
+from broker_daemon.protocol.shares import Share
 
-# A user who has had the whole site to themselves has urgency divided by 2 to this power.
-STRENGTH = 3
+# What is held now counts a little at once, so that a burst is noticed before usage has built up.
+HOLDING_WEIGHT = 0.1
+HEAVIEST_LOAD = 20  # keeps a factor above zero however few the shares
 NEGLIGIBLE_USAGE = 1e-6
 FEWEST_ACCOUNTS_TO_SWEEP = 1000
 
 
-def charge(booking: Booking, capacity: Resources) -> float:
-    """The largest part that a booking holds of the site's cores, memory or GPUs.
+class Holding(Struct, gc=False):
+    tasks: int = 0
+    cpus: int = 0
+    memory_mb: int = 0
+    gpus: int = 0
+    cost: float = 0.0  # of the matches: their cores, unless a host's `SlotWeight` says otherwise
 
-    The match cost counts as cores. It is the number of cores unless a host's `SlotWeight` says otherwise.
-    """
-    part = booking.weight / (capacity.get(CPUS) or max(booking.weight, 1))
-    for resource in (CPUS, MEMORY, GPUS):
-        if held := sum(grant.resources.get(resource, 0) for grant in booking.grants):
-            part = max(part, held / max(capacity.get(resource, 0), held))
-    return part
+    def add(self, booking: Booking, sign: int) -> None:
+        self.tasks += sign
+        self.cost = self.cost + sign * booking.weight if self.tasks else 0.0  # rounding must not linger
+        for grant in booking.grants:
+            self.cpus += sign * grant.resources.get(CPUS, 0)
+            self.memory_mb += sign * grant.resources.get(MEMORY, 0)
+            self.gpus += sign * grant.resources.get(GPUS, 0)
+
+    def part_of(self, capacity: Resources) -> float:
+        """Of the site's cores, memory and GPUs, the largest part. The match cost counts as cores."""
+        if not self.tasks:
+            return 0.0
+        part = 0.0
+        for resource, held in (CPUS, max(self.cpus, self.cost)), (MEMORY, self.memory_mb), (GPUS, self.gpus):
+            if held and (total := capacity.get(resource)):
+                part = max(part, held / total)
+        return min(part, 1.0)
 
 
-class Account(Struct, gc=False):
-    usage: float = 0.0  # `holding`, averaged over the past with exponential decay
+class Account(Holding, gc=False):
+    usage: float = 0.0  # the part held, averaged over the past with exponential decay
     at_ms: int = 0  # when `usage` was true
-    holding: float = 0.0
-    running: int = 0
 
 
 class Accounts:
     """The usage of users, or of groups. An account is dropped once it has decayed to nothing."""
 
     def __init__(self, half_life_s: int, shares: Mapping[str, float]) -> None:
+        self.capacity: Resources = {}
+        self.shares = shares
         self._half_life_ms = half_life_s * 1000
-        self._shares = shares
         self._accounts: dict[str, Account] = {}
         self._sweep_at = FEWEST_ACCOUNTS_TO_SWEEP
 
-    def shares_of(self, name: str) -> float:
-        return self._shares.get(name, 1.0)
-
-    def factor(self, name: str, now_ms: int) -> float:
+    def load(self, name: str, now_ms: int) -> float:
+        """Recent use for each share."""
         account = self._accounts.get(name)
         if account is None:
-            return 1.0
-        return 0.5 ** (STRENGTH * self._settle(account, now_ms).usage / self.shares_of(name))
+            return 0.0
+        part = self._settle(account, now_ms)
+        return (account.usage + HOLDING_WEIGHT * part) / self.shares.get(name, 1)
 
-    def hold(self, name: str, part: float, now_ms: int) -> None:
-        if len(self._accounts) >= self._sweep_at:
-            self._accounts = self.current(now_ms)
-            self._sweep_at = max(FEWEST_ACCOUNTS_TO_SWEEP, 2 * len(self._accounts))
-        account = self._settle(self._accounts.setdefault(name, Account(at_ms=now_ms)), now_ms)
-        account.holding += part
-        account.running += 1
+    def cpus_held(self, name: str) -> int:
+        return self._accounts[name].cpus if name in self._accounts else 0
 
-    def let_go(self, name: str, part: float, now_ms: int) -> None:
-        account = self._settle(self._accounts[name], now_ms)
-        account.running -= 1
-        # Counting the bookings keeps rounding errors from charging an idle user for ever.
-        account.holding = max(0.0, account.holding - part) if account.running else 0.0
+    def charge(self, name: str, booking: Booking, sign: int, now_ms: int) -> None:
+        if name not in self._accounts:
+            if len(self._accounts) >= self._sweep_at:
+                self._accounts = self.current(now_ms)
+                self._sweep_at = max(FEWEST_ACCOUNTS_TO_SWEEP, 2 * len(self._accounts))
+            self._accounts[name] = Account(at_ms=now_ms)
+        self._settle(self._accounts[name], now_ms)
+        self._accounts[name].add(booking, sign)
 
     def current(self, now_ms: int) -> dict[str, Account]:
+        for account in self._accounts.values():
+            self._settle(account, now_ms)
         return {
-            name: account
-            for name, account in self._accounts.items()
-            if self._settle(account, now_ms).running or account.usage > NEGLIGIBLE_USAGE
+            name: each for name, each in self._accounts.items() if each.tasks or each.usage > NEGLIGIBLE_USAGE
         }
 
-    def restore(self, usage: Iterable[tuple[str, float]], at_ms: int) -> None:
-        self._accounts = {name: Account(used, at_ms) for name, used in usage}
+    def usage(self, now_ms: int) -> dict[str, float]:
+        return {name: account.usage for name, account in self.current(now_ms).items()}
 
-    def _settle(self, account: Account, now_ms: int) -> Account:
+    def restore(self, usage: Mapping[str, float], at_ms: int) -> None:
+        self._accounts = {name: Account(usage=used, at_ms=at_ms) for name, used in usage.items()}
+
+    def describe(self, kind: Literal["user", "group"], now_ms: int) -> list[Share]:
+        accounts = {name: Account() for name in self.shares} | self.current(now_ms)
+        shares = [
+            Share(
+                kind,
+                name,
+                self.shares.get(name, 1),
+                account.usage,
+                account.part_of(self.capacity),
+                factor_for(self.load(name, now_ms)),
+            )
+            for name, account in accounts.items()
+        ]
+        return sorted(shares, key=lambda share: (share.factor, share.name))
+
+    def _settle(self, account: Account, now_ms: int) -> float:
+        """Bring the usage up to date, and return the part that is held."""
+        part = account.part_of(self.capacity)
         if now_ms > account.at_ms:
-            kept = 0.5 ** ((now_ms - account.at_ms) / self._half_life_ms)
-            account.usage = account.usage * kept + account.holding * (1 - kept)
+            account.usage = part + (account.usage - part) * 0.5 ** (
+                (now_ms - account.at_ms) / self._half_life_ms
+            )
             account.at_ms = now_ms
-        return account
+        return part
+
+
+def factor_for(load: float) -> float:
+    """1 for an idle user, and a half for one who has had the whole site on a single share."""
+    return float(0.5 ** min(load, HEAVIEST_LOAD))
+
+
+class FairShare(NamedTuple):
+    users: Accounts
+    groups: Accounts
+
+    def load(self, owner: str, groups: tuple[str, ...], now_ms: int) -> float:
+        """The mean of the user's load and the group's. A user with no group is a group of one."""
+        own = self.users.load(owner, now_ms)
+        return (own + self.groups.load(self._charged(groups), now_ms)) / 2 if groups else own
+
+    def charge(self, booking: Booking, sign: int, now_ms: int) -> None:
+        self.users.charge(booking.owner, booking, sign, now_ms)
+        if booking.groups:
+            self.groups.charge(self._charged(booking.groups), booking, sign, now_ms)
+
+    def _charged(self, groups: tuple[str, ...]) -> str:
+        return next((group for group in groups if group in self.groups.shares), groups[0])

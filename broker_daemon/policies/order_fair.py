@@ -1,0 +1,208 @@
+"""The default queue order: short jobs first, no wait much beyond first come's worst, and fair share.
+
+docs/queue-order.md gives the rules and their reasons.
+"""
+
+import math
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.needs import CPUS, GPUS, Needs, Resources
+from broker_daemon.model.units import parse_duration_s
+from broker_daemon.planner.jobs import Booking, Waiting
+from broker_daemon.policies.order_history import Backlog, Guesses, Habit, limit_of
+from broker_daemon.policies.shares import Accounts, FairShare, Holding, factor_for
+from broker_daemon.protocol.shares import Shares
+
+# A key is one of these ranks, plus a fraction that orders the jobs within it.
+GUEST, LATE, QUICK, OVERDUE, READY, ORDINARY, YIELDING = range(7)
+
+HEAD_START_S = 3600  # added to each wait, so that the guess decides among new jobs
+READY_AFTER_GUESSES = 2
+QUICK_AFTER_GUESSES = 10
+LATE_AFTER_PATIENCES = 1.25
+# Overdue jobs pack better if those that fit go first, and if wide ones follow each other.
+FITTING_BONUS = 1.3
+WIDTH_BONUS = 2
+FLOOD_TASKS = 20
+PART_KEPT_FROM_FLOODS = 0.15
+FACTOR_LIFE_MS = 600_000  # usage moves slowly, except at the user's own starts and ends
+
+ShareTable = dict[str, Annotated[float, Meta(ge=0.001, le=1000)]]
+
+
+class Memory(Struct):
+    """What survives a restart."""
+
+    at_ms: int
+    users: dict[str, float]
+    groups: dict[str, float]
+    habits: list[Habit]
+    backlog: Backlog
+
+
+class _Claimant(Struct, gc=False):
+    """A user with jobs that wait."""
+
+    groups: tuple[str, ...]
+    tasks: int = 0
+    factor: float = 1.0
+    guesses_s: dict[Needs, float] = {}
+    stale_ms: int = 0  # when `factor` and `guesses_s` must be worked out again
+
+
+class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
+    half_life: str = "1d"
+    max_patience: str = "7d"
+    user_shares: ShareTable = {}
+    group_shares: ShareTable = {}
+
+    def __post_init__(self) -> None:
+        self._half_life_s = parse_duration_s(self.half_life)
+        self._max_patience_s = parse_duration_s(self.max_patience)
+        if not (self._half_life_s and self._max_patience_s):
+            raise BrokerError("The order's half_life and max_patience must be at least 1s.")
+        self._shares = FairShare(
+            Accounts(self._half_life_s, self.user_shares), Accounts(self._half_life_s, self.group_shares)
+        )
+        self._guesses = Guesses()
+        self._backlog = Backlog()
+        self._claimants: dict[str, _Claimant] = {}
+        self._bulk_owners: set[str] = set()  # those with over `FLOOD_TASKS` waiting
+        self._asked_cpu_s = 0  # by all that waits
+        self._held = Holding()
+        self._cpus = self._gpus = 0
+        # These follow from the rest, and were true at `_surveyed_ms`.
+        self._surveyed_ms: int | None = None
+        self._patience_s = 0.0
+        self._flooders: set[str] = set()
+        self._flooded_cpus = 0
+
+    @property
+    def is_steady(self) -> bool:
+        return False
+
+    def key(self, job: Waiting, now_ms: int) -> float:
+        if now_ms != self._surveyed_ms:
+            self._survey(now_ms)
+        claimant, guess_s = self._standing(job, now_ms)
+        wait_s = (now_ms - job.submitted_ms) / 1000 if now_ms > job.submitted_ms else 0.0
+        fits = job.cores <= self._cpus - self._held.cpus and job.needs.gpus <= self._gpus - self._held.gpus
+        if self._flooded_cpus and (rank := self._rank_in_flood(job.owner, fits)) is not None:
+            return rank + 1 - claimant.factor / 2
+        if wait_s > LATE_AFTER_PATIENCES * self._patience_s:
+            return LATE + self._overdue_fraction(job, wait_s, fits)
+        if fits and wait_s > QUICK_AFTER_GUESSES * guess_s:
+            return QUICK + guess_s / (guess_s + HEAD_START_S)
+        if wait_s > self._patience_s:
+            return OVERDUE + self._overdue_fraction(job, wait_s, fits)
+        urgency = (wait_s + HEAD_START_S) / guess_s * math.sqrt(job.cores) * claimant.factor
+        return (READY if fits and wait_s > READY_AFTER_GUESSES * guess_s else ORDINARY) + 1 / (2 + urgency)
+
+    def backfill_key(self, job: Waiting, now_ms: int) -> float:
+        if now_ms != self._surveyed_ms:
+            self._survey(now_ms)
+        claimant, guess_s = self._standing(job, now_ms)
+        yields = self._flooded_cpus and self._rank_in_flood(job.owner, fits=False) == YIELDING
+        return bool(yields) + guess_s / (guess_s + HEAD_START_S * claimant.factor)
+
+    def resized(self, capacity: Resources, now_ms: int) -> None:
+        self._shares.users.capacity = self._shares.groups.capacity = dict(capacity)
+        self._cpus, self._gpus = capacity.get(CPUS, 0), capacity.get(GPUS, 0)
+        self._surveyed_ms = None
+
+    def queued(self, job: Waiting, change: int) -> None:
+        claimant = self._claimants.get(job.owner) or self._claimants.setdefault(
+            job.owner, _Claimant(job.groups)
+        )
+        claimant.tasks += change
+        self._asked_cpu_s += change * job.cores * limit_of(job.needs)
+        if claimant.tasks > FLOOD_TASKS:
+            self._bulk_owners.add(job.owner)
+        else:
+            self._bulk_owners.discard(job.owner)
+        if not claimant.tasks:
+            del self._claimants[job.owner]
+        if change > 0:
+            self._surveyed_ms = None
+
+    def started(self, booking: Booking, now_ms: int) -> None:
+        self._charge(booking, +1, now_ms)
+
+    def ended(self, booking: Booking, now_ms: int) -> None:
+        held_cpus, run_s = self._held.cpus, max(0, now_ms - booking.start_ms) / 1000
+        self._charge(booking, -1, now_ms)
+        self._guesses.learn(booking.owner, booking.needs, run_s)
+        self._backlog.learn(held_cpus - self._held.cpus, booking.needs, run_s)
+
+    def shares(self, now_ms: int) -> Shares:
+        users, groups = self._shares
+        return Shares(self._half_life_s, users.describe("user", now_ms) + groups.describe("group", now_ms))
+
+    def memory(self, now_ms: int) -> Memory:
+        users, groups = self._shares
+        return Memory(
+            now_ms, users.usage(now_ms), groups.usage(now_ms), self._guesses.habits(), self._backlog
+        )
+
+    def remember(self, memory: Memory) -> None:
+        """Call before any booking is restored."""
+        self._shares.users.restore(memory.users, memory.at_ms)
+        self._shares.groups.restore(memory.groups, memory.at_ms)
+        self._guesses = Guesses(memory.habits)
+        self._backlog = memory.backlog
+
+    def _charge(self, booking: Booking, sign: int, now_ms: int) -> None:
+        held_cpus = self._held.cpus
+        self._held.add(booking, sign)
+        self._shares.charge(booking, sign, now_ms)
+        if booking.owner in self._flooders:
+            self._flooded_cpus += self._held.cpus - held_cpus
+        if booking.owner in self._claimants:
+            self._claimants[booking.owner].stale_ms = 0
+
+    def _standing(self, job: Waiting, now_ms: int) -> tuple[_Claimant, float]:
+        claimant = self._claimants.get(job.owner) or _Claimant(job.groups)  # a dry run is not queued
+        if now_ms >= claimant.stale_ms:
+            claimant.factor = factor_for(self._shares.load(job.owner, claimant.groups, now_ms))
+            claimant.guesses_s.clear()
+            claimant.stale_ms = now_ms + FACTOR_LIFE_MS
+        guess_s = claimant.guesses_s.get(job.needs)
+        if guess_s is None:
+            guess_s = claimant.guesses_s[job.needs] = self._guesses.guess_s(job.owner, job.needs)
+        return claimant, guess_s
+
+    def _overdue_fraction(self, job: Waiting, wait_s: float, fits: bool) -> float:
+        width = math.sqrt(job.cores / self._cpus) if job.cores < self._cpus else 1
+        return self._patience_s / (wait_s * (1 + WIDTH_BONUS * width) * (FITTING_BONUS if fits else 1))
+
+    def _rank_in_flood(self, owner: str, fits: bool) -> int | None:
+        """Others get a foothold only: a strict fair share would stretch a flood's waits severalfold."""
+        if owner in self._flooders:
+            others_cpus = self._held.cpus - self._flooded_cpus
+            return YIELDING if others_cpus < PART_KEPT_FROM_FLOODS * self._cpus else None
+        is_guest = (
+            fits and 2 * self._flooded_cpus >= self._held.cpus and not self._shares.users.cpus_held(owner)
+        )
+        return GUEST if is_guest else None
+
+    def _survey(self, now_ms: int) -> None:
+        self._surveyed_ms = now_ms
+        backlog_s = self._asked_cpu_s / self._cpus if self._cpus else 0
+        self._patience_s = self._backlog.patience_s(backlog_s, self._max_patience_s, now_ms)
+        self._flooders = self._find_flooders(now_ms) if self._bulk_owners else set()
+        self._flooded_cpus = sum(map(self._shares.users.cpus_held, self._flooders))
+
+    def _find_flooders(self, now_ms: int) -> set[str]:
+        """Those with many jobs waiting, who have used more than the others who wait."""
+        loads = {
+            owner: self._shares.load(owner, each.groups, now_ms) for owner, each in self._claimants.items()
+        }
+        mean = sum(loads.values()) / len(loads)
+        return {
+            owner
+            for owner in self._bulk_owners
+            if loads[owner] > mean and not math.isclose(loads[owner], mean)
+        }

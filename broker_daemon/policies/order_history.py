@@ -1,0 +1,82 @@
+"""What the default order learns from the past: how long jobs run, and how long queues get."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from broker_daemon.model.needs import Needs
+
+ENDLESS_S = 86400  # stands in for the limit of a job that has none
+SHORTEST_RUN_S = 10
+NEWEST_RUN_WEIGHT = 0.5
+# The limit keeps a say in a guess, since a few quick failures promise little about the next run.
+LIMIT_WEIGHT = 0.15
+MAX_HABITS = 20_000
+
+BACKLOG_HALF_LIFE_MS = 90 * 86400 * 1000
+PART_OF_BACKLOG = 0.8
+LEAST_PATIENCE_S = 3600
+
+Kind = tuple[str, int, int]  # owner, limit and cores; 0 cores is any size
+Habit = tuple[Kind, float]
+
+
+def limit_of(needs: Needs) -> int:
+    return needs.time_limit_s or ENDLESS_S
+
+
+class Guesses:
+    """Run times, as geometric means in which each run counts as much as all before it."""
+
+    def __init__(self, habits: Iterable[Habit] = ()) -> None:
+        self._log_runs = OrderedDict(habits)
+
+    def guess_s(self, owner: str, needs: Needs) -> float:
+        limit_s = limit_of(needs)
+        for cpus in (needs.cpus, 0):
+            if (log_run := self._log_runs.get((owner, limit_s, cpus))) is not None:
+                return min(limit_s, math.exp(log_run + LIMIT_WEIGHT * (math.log(limit_s) - log_run)))
+        return limit_s
+
+    def learn(self, owner: str, needs: Needs, run_s: float) -> None:
+        newest = math.log(max(run_s, SHORTEST_RUN_S))
+        for cpus in (needs.cpus, 0):
+            kind = (owner, limit_of(needs), cpus)
+            before = self._log_runs.pop(kind, newest)
+            self._log_runs[kind] = before + NEWEST_RUN_WEIGHT * (newest - before)
+        while len(self._log_runs) > MAX_HABITS:
+            self._log_runs.popitem(last=False)
+
+    def habits(self) -> list[Habit]:
+        return list(self._log_runs.items())
+
+
+class Backlog(Struct):
+    """The site's own scale of time: how long its worst recent queue would have taken to drain.
+
+    First come, first served would have made some job wait that long, so waits below it are no loss.
+    """
+
+    peak_s: float = 0.0  # had every job run to its limit
+    asked_cpu_s: float = 1.0  # by the jobs that have ended
+    used_cpu_s: float = 1.0
+    at_ms: int = 0
+
+    def learn(self, cpus: int, needs: Needs, run_s: float) -> None:
+        self.asked_cpu_s += cpus * limit_of(needs)
+        self.used_cpu_s += cpus * run_s
+
+    def patience_s(self, backlog_s: float, longest_s: int, now_ms: int) -> float:
+        """The wait after which a job is overdue, now that `backlog_s` of the whole site is asked for."""
+        if now_ms > self.at_ms:
+            kept = 0.5 ** ((now_ms - self.at_ms) / BACKLOG_HALF_LIFE_MS)
+            self.peak_s *= kept
+            self.asked_cpu_s = max(1.0, self.asked_cpu_s * kept)
+            self.used_cpu_s = max(1.0, self.used_cpu_s * kept)
+            self.at_ms = now_ms
+        scale = PART_OF_BACKLOG * self.used_cpu_s / self.asked_cpu_s
+        # The peak is capped too, or one huge array, even if cancelled, would be remembered for years.
+        self.peak_s = min(max(self.peak_s, backlog_s), longest_s / scale)
+        return min(LEAST_PATIENCE_S + scale * self.peak_s, longest_s)
