@@ -19,7 +19,7 @@ from .tree import (
     Subscript,
     Unary,
 )
-from .values import ERROR, SCALARS, Value, as_condition
+from .values import ERROR, SCALARS, Value, as_condition, as_int32
 
 
 def compile_node(node: Node) -> Code:
@@ -158,6 +158,7 @@ def _subscript(base: Value, index: Value) -> Value:
         base.run.spend_on_text(len(index))
         return resolve(base.ad.get(index.lower(), None), base, index.lower())
     if isinstance(base, list | tuple) and type(index) is int:
+        index = as_int32(index)
         return force(base[index]) if 0 <= index < len(base) else ERROR
     if base is ERROR or index is ERROR:
         return ERROR

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
+from .errors import MAX_TOKENS
 from .parser import parse_tree
 from .printer import Printer
 from .tree import Attribute, Call, Node, Select, walk
@@ -68,6 +69,14 @@ class Expression:
         """Whether its result may depend on the seed."""
         return self._calls(frozenset({"random", "eval"}))
 
+    @property
+    def unknown_functions(self) -> list[str]:
+        """The functions that it calls and the language lacks. Each such call gives error."""
+        from .functions import BUILTINS
+
+        called = dict.fromkeys(node.name for node in walk(self.tree) if isinstance(node, Call))
+        return [name for name in called if name.lower() not in BUILTINS and name.lower() != "ifthenelse"]
+
     @cached_property
     def code(self) -> Callable[[Any], Value]:
         """The compiled form. Use `evaluate`, which sets up its scope and limits."""
@@ -94,6 +103,14 @@ class Expression:
         return (parse, (self.text,))
 
 
+def _parse_anew(text: str) -> Expression:
+    expression = Expression(parse_tree(text))
+    # Expressions are stored as they print, which can be longer. Refuse one that would not read back.
+    if len(text) > MAX_TOKENS and expression.text != text:
+        parse_tree(expression.text)
+    return expression
+
+
 class _Cache:
     """Keeps the expressions in use anywhere, and the latest others up to a total length."""
 
@@ -107,7 +124,7 @@ class _Cache:
         if expression is not None:
             self._recent.move_to_end(text)
             return expression
-        expression = self._alive.get(text) or Expression(parse_tree(text))
+        expression = self._alive.get(text) or _parse_anew(text)
         self._alive[text] = self._recent[text] = expression
         self._characters += len(text)
         while self._characters > _CACHED_CHARACTERS:

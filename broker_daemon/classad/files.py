@@ -17,9 +17,10 @@ Form = Literal["long", "new", "json"]
 
 _JSON_START = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:\{|\]\s*+\Z))')
 _NEW_FORM_START = re.compile(r"\s*+(?:[\[{]|//|/\*)")
-_HEADING = re.compile(r"(?:\s*+#[^\n]*+)*+")
+_HEADING = re.compile(r"(?:\s*+#[^\n]*+)*")
 _ASSIGNMENT = re.compile(r"\s*+(?:([A-Za-z_][\w.]*+)|'((?:[^'\\]|\\.)++)')\s*+=", re.ASCII)
-_LINE_END = re.compile(r"\r\n?")
+_NOT_SPACE = re.compile(r"\S")
+_LINE_END = re.compile(r"\r+\n?")
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
@@ -47,7 +48,7 @@ def _read_json(text: str) -> Iterator[ClassAd]:
     """Takes an array, one object, or several of either in a row."""
     decoder = json.JSONDecoder()
     position = 0
-    while start := re.compile(r"\S").search(text, position):
+    while start := _NOT_SPACE.search(text, position):
         try:
             data, position = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
@@ -69,9 +70,9 @@ def _read_long_form(text: str) -> Iterator[ClassAd]:
                 yield ad
                 ad = ClassAd()
         elif not content.startswith("#"):
-            if content not in known:
-                known[content] = _read_line(line, number)
-            name, value = known[content]
+            name, value = known.get(content) or _read_line(line, number)
+            if not isinstance(value, list | ClassAd):  # those can change, so each ad needs its own
+                known[content] = (name, value)
             ad[name] = value
     if ad:
         yield ad
@@ -92,7 +93,7 @@ def _read_line(line: str, number: int) -> tuple[str, Value]:
 
 def _long_form(ad: Mapping[str, Value]) -> str:
     printer = LongFormPrinter()
-    return "".join(f"{quote_name(name)} = {printer.show(to_tree(value))}\n" for name, value in ad.items())
+    return "".join(f"{quote_name(name)} = {printer.line(to_tree(value))}\n" for name, value in ad.items())
 
 
 def _new_form(ad: Mapping[str, Value]) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 from .ad import ClassAd, parse_value, unparse
 from .errors import MAX_DEPTH, ClassAdError, too_deep
+from .expression import parse
+from .tree import height
 from .values import INT_MAX, INT_MIN, Value, is_text
 
 _OPEN, _CLOSE = "/Expr(", ")/"
@@ -18,20 +20,26 @@ def is_wrapped(text: str) -> bool:
 
 def value_from_json(data: Any, depth: int = 0) -> Value:
     """What an ad stores for decoded JSON. Raises ClassAdError."""
+    if depth >= MAX_DEPTH:
+        raise too_deep()
     kind = type(data)
     if kind is str:
         if not is_text(data):
             raise ClassAdError("A string holds \\u0000 or half of a surrogate pair. Remove it.")
-        return parse_value(data[len(_OPEN) : -len(_CLOSE)]) if is_wrapped(data) else data
+        return _unwrap(data[len(_OPEN) : -len(_CLOSE)], depth) if is_wrapped(data) else data
     if kind is int and not INT_MIN <= data <= INT_MAX:
         raise ClassAdError("An integer does not fit in 64 bits. Write it as a real or a string.")
     if kind is not list and kind is not dict:
         return data
-    if depth >= MAX_DEPTH:
-        raise too_deep()
     if kind is list:
         return [value_from_json(item, depth + 1) for item in data]
     return ClassAd([(_checked_name(name), value_from_json(item, depth + 1)) for name, item in data.items()])
+
+
+def _unwrap(text: str, depth: int) -> Value:
+    if depth and depth + height(parse(text).tree) > MAX_DEPTH:
+        raise too_deep()
+    return parse_value(text)
 
 
 def ad_from_json(data: Any) -> ClassAd:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 # The kind ("number", "name", "string", "quoted", "bad", "end", or the operator itself), text and offset.
 Token = tuple[str, str, int]
 
-# Every repetition is possessive, so no input makes the scan backtrack.
+# No input makes the scan backtrack. Take care with possessive groups: before Python 3.11.5, one whose
+# last round fails part of the way keeps what that round read.
 _PATTERN = r"""
-    (?:\s++|//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+\*/)*+
+    (?>(?:\s++|//[^\n]*+|/\*.*?\*/)*)
     (?: (?P<name>[A-Za-z_]\w*+)
-      | (?P<number>(?:\d++(?:\.\d++)?+|\.\d++)(?:[eE][+-]?\d++)?+[\w.]*+)
+      | (?P<number>(?:\d++(?:\.\d++)?|\.\d++)(?:[eE][+-]?\d++)?[\w.]*+)
       | (?P<operator>=[?!]=|\?\s*+:|>>>|<<|>>|[<>=!]=|&&|\|\||/(?!\*)|[-+*%%<>=!~&|^?:;,.(){}\[\]])
       | (?P<string>"(?:[^"\\]++|%s)*+")
       | (?P<quoted>'(?:[^'\\]++|\\.)*+')
@@ -20,7 +21,7 @@ _PATTERN = r"""
 _FLAGS = re.VERBOSE | re.DOTALL | re.ASCII
 _TOKEN = re.compile(_PATTERN % r"\\.", _FLAGS)
 # In the long form only \" is an escape, and not even that when the quote ends the line: "c:\dir\"
-_LONG_FORM_TOKEN = re.compile(_PATTERN % r'\\(?:"(?!\s*+\Z))?+', _FLAGS)
+_LONG_FORM_TOKEN = re.compile(_PATTERN % r'\\"(?!\s*+\Z)|\\', _FLAGS)
 
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{0,2}|[4-7][0-7]?|.)", re.DOTALL)
 _ESCAPED = {b"a": b"\a", b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}

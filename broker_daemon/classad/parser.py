@@ -22,7 +22,7 @@ from .tree import (
     Select,
     Subscript,
     Unary,
-    levels,
+    height,
 )
 from .values import ERROR, INT_MAX, INT_MIN, is_text
 
@@ -34,10 +34,7 @@ _UNFINISHED = {'"': "this string", "'": "this quoted name", "/": "this comment"}
 
 def parse_tree(text: str, *, start: int = 0, long_form: bool = False) -> Node:
     """The one expression that fills the text from `start` on."""
-    if len(text) > MAX_LENGTH:
-        raise ClassAdLimitError(
-            f"The expression has {len(text):,} characters; the limit is {MAX_LENGTH:,}. Shorten it."
-        )
+    _check_length(len(text) - start)
     parser = _Parser(text, start, long_form)
     tree = parser.bounded_expression()
     parser.require("end", "an operator or the end of the expression")
@@ -56,6 +53,13 @@ def parse_ads(text: str) -> Iterator[AdNode]:
     parser.require("end", "'[' to start an ad")
 
 
+def _check_length(length: int) -> None:
+    if length > MAX_LENGTH:
+        raise ClassAdLimitError(
+            f"The expression has {length:,} characters; the limit is {MAX_LENGTH:,}. Shorten it."
+        )
+
+
 class _Parser:
     def __init__(self, text: str, start: int, long_form: bool) -> None:
         self._text = text
@@ -66,10 +70,11 @@ class _Parser:
         self._depth = 0
 
     def bounded_expression(self) -> Node:
-        self._count = 0
+        self._count, start = 0, self._offset
         tree = self._expression()
+        _check_length(self._offset - start)
         # A chain such as 1+1+1 deepens the tree without deepening the parser.
-        if self._count > MAX_DEPTH and sum(1 for _ in levels(tree)) > MAX_DEPTH:
+        if self._count > MAX_DEPTH and height(tree) > MAX_DEPTH:
             raise too_deep()
         return tree
 
@@ -92,6 +97,8 @@ class _Parser:
         attributes: dict[str, tuple[str, Node]] = {}
         self._skip_semicolons()
         while not self.accept("]"):
+            if self._word == "''":
+                raise self._unexpected("an attribute name")
             name = self._name()
             self.expect("=", "'='")
             attributes[name.lower()] = (name, self.bounded_expression() if outermost else self._expression())
@@ -187,7 +194,7 @@ class _Parser:
         return Select(base, name)
 
     def _name(self) -> str:
-        if self._kind == "quoted" and self._word != "''":
+        if self._kind == "quoted":
             return self._decode(self._advance())
         self.require("name", "an attribute name")
         return self._advance()[1]

@@ -30,7 +30,7 @@ _ESCAPES = {code: f"\\{code:03o}" for code in [*range(32), 127]} | str.maketrans
 _STRING_ESCAPES = _ESCAPES | {ord('"'): r"\""}
 _NAME_ESCAPES = _ESCAPES | {ord("'"): r"\'"}
 _OCTAL_ESCAPES = _STRING_ESCAPES | {code: f"\\{code:03o}" for code in range(128, 256)}
-_BEYOND_LONG_FORM = re.compile(r"[\x00-\x08\n-\x1f\x7f]|\\\Z")
+_CONTROLS = re.compile(r"[\x00-\x08\n-\x1f\x7f]")
 
 
 def quote(text: str) -> str:
@@ -76,6 +76,9 @@ class Printer:
     def real(self, number: float) -> str:
         return repr(number)
 
+    def reference(self, node: Attribute) -> str:
+        return node.spelling or (f"{node.scope.upper()}." if node.scope else "") + quote_name(node.key)
+
     def operator(self, operator: str) -> str:
         return operator
 
@@ -90,10 +93,10 @@ class Printer:
         match node:
             case Literal(value):
                 return self.scalar(value)
-            case Attribute(key, scope, spelling):
-                return spelling or (f"{scope.upper()}." if scope else "") + quote_name(key)
+            case Attribute():
+                return self.reference(node)
             case Binary("?:", left, right):
-                return f"{self.show(left, _TIGHTEST)} ?: {self.show(right, _ELVIS)}"
+                return f"{self.show(left, _TIGHTEST)} ?: {self.show(right, _UNARY)}"
             case Binary(operator, left, right):
                 level = PRECEDENCE[operator]
                 return f"{self.show(left, level)} {self.operator(operator)} {self.show(right, level + 1)}"
@@ -122,11 +125,20 @@ class Printer:
 class LongFormPrinter(Printer):
     """Prints the right side of a line of the long form, whose strings have no escape but the quote."""
 
+    def line(self, node: Node) -> str:
+        if isinstance(node, Literal) and type(node.value) is str and not _CONTROLS.search(node.value):
+            return _quote_plainly(node.value)  # at the end of a line, a string may end in a backslash
+        return self.show(node)
+
     def string(self, text: str) -> str:
-        if _BEYOND_LONG_FORM.search(text):
+        if _CONTROLS.search(text) or text.endswith("\\"):
             # The form cannot spell this string, but eval() reads C escapes.
             return f"eval({self.string(quote(text))})"
-        return '"' + text.replace('"', r"\"") + '"'
+        return _quote_plainly(text)
+
+
+def _quote_plainly(text: str) -> str:
+    return '"' + text.replace('"', r"\"") + '"'
 
 
 class ConversionPrinter(Printer):
@@ -137,6 +149,10 @@ class ConversionPrinter(Printer):
 
     def real(self, number: float) -> str:
         return f"{number:.15E}" if number else repr(number)
+
+    def reference(self, node: Attribute) -> str:
+        text = super().reference(node)
+        return quote_name(text) if text.lower() == "parent" else text
 
     def operator(self, operator: str) -> str:
         return {"=?=": "is", "=!=": "isnt"}.get(operator, operator)

@@ -9,10 +9,10 @@ from .values import ERROR, AbsTime, RelTime, Value
 _FIRST_SECOND, _LAST_SECOND = -62135596800, 253402300799  # the years 1 to 9999
 _LONGEST_TEXT = 100
 _ZONE = re.compile(r"(?:[zZ]\s*|([+-])(\d\d):?(\d\d))\Z", re.ASCII)
-_DATE = re.compile(r"\D*+(\d{4})" + r"\D*+(\d\d)?+" * 5 + r"\D*+", re.ASCII)
+_DATE = re.compile(r"\D*+(\d{4})" + r"\D*+(\d\d)?" * 5 + r"\D*+", re.ASCII)
 # Reversed, because a colon's unit depends on how many fields follow it.
 _DURATION_BACKWARDS = re.compile(
-    r"(?:s?+(\d*+(?:\.\d*+)?+))(?:[m:](\d*+))?+(?:[h:](\d*+))?+(?:[d+](\d*+))?+(-)?", re.ASCII | re.IGNORECASE
+    r"(?:s?+(\d*+(?:\.\d*+)?))(?:[m:](\d*+))?(?:[h:](\d*+))?(?:[d+](\d*+))?(-)?", re.ASCII | re.IGNORECASE
 )
 
 

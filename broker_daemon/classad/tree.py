@@ -137,6 +137,10 @@ def levels(node: Node) -> Iterator[list[Node]]:
         level = [child for parent in level for child in children(parent)]
 
 
+def height(node: Node) -> int:
+    return sum(1 for _ in levels(node))
+
+
 def walk(node: Node) -> Iterator[Node]:
     for level in levels(node):
         yield from level

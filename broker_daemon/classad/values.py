@@ -62,6 +62,11 @@ def wrap(number: int) -> int:
     return number if INT_MIN <= number <= INT_MAX else (number - INT_MIN) % 2**64 + INT_MIN
 
 
+def as_int32(number: int) -> int:
+    """HTCondor keeps only the low 32 bits of a position, a length or an interval."""
+    return (number + 2**31) % 2**32 - 2**31
+
+
 def is_true(value: Value) -> bool:
     """Whether a constraint with this result holds: it is true, or a number other than zero."""
     return value is True or (type(value) in NUMBERS and value != 0)

@@ -6,13 +6,13 @@ Version 1 has no quoting. In version 2 single quotes protect white space, and a 
 import re
 
 from ..scope import Scope, items_of
-from ..values import ERROR, Value
+from ..values import ERROR, Value, as_int32
 from .registry import ANY_NUMBER, all_strings, builtin
 
 _SPACE = " \t\n\r"
 _PLAIN_WORD = re.compile(f"[^{_SPACE}]+")
 _QUOTED_WORD = re.compile(f"(?:[^{_SPACE}']++|'[^']*+')++")
-_QUOTED_PART = re.compile(r"'((?:[^']|'')*+)'")
+_QUOTED_PART = re.compile(r"'((?:[^']|'')*)'")
 _NEEDS_QUOTES = re.compile(f"[{_SPACE}']+")
 _V1_DELIMITERS = "!#$%&*+,-/:;<>?@^`|~\x1f"  # one of these at the start replaces the semicolon
 
@@ -33,27 +33,27 @@ def _join_quoted(scope: Scope, words: list[str]) -> str:
     )
 
 
-def _is_version(version: Value) -> bool:
-    return type(version) is int and version in (1, 2)
+def _version(value: Value) -> int | None:
+    return as_int32(value) if type(value) is int and as_int32(value) in (1, 2) else None
 
 
 @builtin("argsToList", 1, 2)
 def arguments_to_list(scope: Scope, text: Value, version: Value = 2) -> Value:
-    if type(text) is not str or not _is_version(version):
+    if type(text) is not str or not _version(version):
         return ERROR
     scope.run.spend(len(text) // 4)
-    words = _PLAIN_WORD.findall(text) if version == 1 else _split_quoted(scope, text)
+    words = _PLAIN_WORD.findall(text) if _version(version) == 1 else _split_quoted(scope, text)
     return ERROR if words is None else words
 
 
 @builtin("listToArgs", 1, 2)
 def list_to_arguments(scope: Scope, items: Value, version: Value = 2) -> Value:
-    if not isinstance(items, list | tuple) or not _is_version(version):
+    if not isinstance(items, list | tuple) or not _version(version):
         return ERROR
     words = list(items_of(items, scope.run))
     if not all_strings(*words):
         return ERROR
-    if version == 2:
+    if _version(version) == 2:
         return _join_quoted(scope, words)
     scope.run.spend_on_text(sum(map(len, words)) + len(words))
     return ERROR if any(space in word for word in words for space in _SPACE) else " ".join(words).lstrip(" ")

@@ -42,7 +42,7 @@ def as_real(value: Value) -> float | None:
     if type(value) in NUMBERS:
         return float(value)
     if isinstance(value, AbsTime | RelTime):
-        return float(value.seconds)
+        return float(int(value.seconds))
     match = _LEADING_NUMBER.match(value) if type(value) is str else None
     if match is None:
         return None
@@ -57,11 +57,6 @@ def truncate(number: float) -> int:
     return int(number) if INT_MIN <= number <= INT_MAX else INT_MIN
 
 
-def as_int32(number: int) -> int:
-    """Some of HTCondor's functions keep only the low 32 bits of an argument."""
-    return (number + 2**31) % 2**32 - 2**31
-
-
 def as_string(value: Value, run: Run) -> Value:
     """The value as a string. Undefined and error stay as they are."""
     if type(value) is str or value is None or value is ERROR:
@@ -69,7 +64,7 @@ def as_string(value: Value, run: Run) -> Value:
     if type(value) is AbsTime:
         return format_abstime(value)
     if type(value) is RelTime:
-        return format_reltime(value)
+        return format_reltime(RelTime(int(value.seconds)))
     return ConversionPrinter().show(to_tree(freeze(value, run)))
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from ..ad import ClassAd
 from ..scope import Scope, look_up
 from ..times import abstime, calendar_fields, parse_abstime, parse_reltime, reltime, split_duration
-from ..values import ERROR, AbsTime, RelTime, Value
-from .conversions import as_int32, to_integer
+from ..values import ERROR, AbsTime, RelTime, Value, as_int32
+from .conversions import to_integer
 from .registry import builtin
 
 _CALENDAR_NAMES = ("Year", "Month", "Day", "Hours", "Minutes", "Seconds")

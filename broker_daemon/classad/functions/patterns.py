@@ -14,7 +14,7 @@ _MEMORY_PER_PATTERN = 1 << 20
 _STEPS_PER_SEARCH = 20
 _WORK_PER_STEP = 50  # at worst a search runs every instruction of the pattern on every byte
 # Under the option "x": an escape or a character class, which stay, or else a comment or white space.
-_LAYOUT = re.compile(r"(\\.|\[\^?+\]?+(?:\[:\w++:\]|\\.|[^\]])*+\]?)|#.*|\s", re.ASCII)
+_LAYOUT = re.compile(r"(\\.|\[\^?+\]?+(?:\[:\w++:\]|\\.|[^\]])*\]?)|#.*|\s", re.ASCII)
 _GROUP_REFERENCE = re.compile(rb"\\(\d)")
 
 
@@ -23,7 +23,7 @@ class Pattern:
 
     def __init__(self, program: Any, run: Run) -> None:
         self._program = program
-        self._size: int = program.programsize
+        self._size: int = program.programsize * (1 + program.groups // 16)  # each thread copies its groups
         self._run = run
 
     def search(self, text: bytes, start: int = 0) -> Any:

@@ -109,7 +109,8 @@ def evaluate_in_each(scope: Scope, expression: Expression, ads: Value) -> Value:
     results = []
     for ad in items_of(ads, scope.run):
         if type(ad) is Scope:
-            results.append(run_expression(expression, replace(ad, falls_to_target=True)))
+            is_near_top = ad.parent is None or ad.parent.parent is None
+            results.append(run_expression(expression, replace(ad, falls_to_target=is_near_top)))
         else:
             results.append(None if ad is None else ERROR)
     return results

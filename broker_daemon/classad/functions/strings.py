@@ -7,8 +7,8 @@ from operator import ne
 
 from ..operators import ORDERINGS
 from ..scope import Scope, items_of
-from ..values import ERROR, Value, fold_case
-from .conversions import as_int32, as_string
+from ..values import ERROR, Value, as_int32, fold_case
+from .conversions import as_string
 from .registry import ANY_NUMBER, all_strings, builtin
 
 _NUMBER = re.compile(rb"(0*)\d+")
