@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Self
 
+from broker_daemon.client.ads import AdCalls
 from broker_daemon.client.connection import DEFAULT_PATIENCE_S, Connection
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.shares import ShareCalls
@@ -10,7 +11,7 @@ from broker_daemon.client.site import SiteCalls
 from broker_daemon.config.login import Login
 
 
-class AsyncClient(JobCalls, SiteCalls, ShareCalls):
+class AsyncClient(JobCalls, SiteCalls, ShareCalls, AdCalls):
     """Finds its site as the `broker` command does, unless `config` names a credential file.
 
     A call that gets no answer for `patience_s` raises; with `math.inf` it rides out any outage.

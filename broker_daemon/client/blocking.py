@@ -108,3 +108,8 @@ class Client:
     audit = _blocking(AsyncClient.audit)
 
     shares = _blocking(AsyncClient.shares)
+
+    ads = _blocking(AsyncClient.ads)
+    publish_ads = _blocking(AsyncClient.publish_ads)
+    merge_ad = _blocking(AsyncClient.merge_ad)
+    remove_ads = _blocking(AsyncClient.remove_ads)
