@@ -13,6 +13,7 @@ from broker_daemon.cli.options import blamed_on, option, with_option_groups
 from broker_daemon.cli.selection import FilterOptions, Ids, Selection, own_name
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.following import FollowCalls
+from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ids import Selector
 from broker_daemon.model.ostext import readable
 from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
@@ -46,6 +47,8 @@ def jobs(
         return found[::-1] if last else found
 
     found = common.run(fetch)
+    if ids and not found and not any(conditions.values()):
+        raise BrokerError(f"There is no job {', '.join(ids)}.", Code.NOT_FOUND)
     if as_json:
         output.print_json(found)
     elif found:

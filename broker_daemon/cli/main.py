@@ -1,5 +1,6 @@
 """The entry point: finds the command, runs it, and turns failures into messages and exit codes."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -135,4 +136,8 @@ def _discard_output() -> None:
 
 
 def main() -> None:
-    sys.exit(run_command_line(sys.argv[1:]))
+    # Searching freshly imported modules for garbage, now and again at exit, would take a tenth of a command.
+    gc.set_threshold(50_000)
+    code = run_command_line(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from broker_daemon.client.ads import PartlyPublished
     from broker_daemon.client.asynchronous import AsyncClient
     from broker_daemon.client.blocking import Client
     from broker_daemon.client.offers import make_offer
@@ -21,6 +22,7 @@ __all__ = [
     "Item",
     "JobDetail",
     "JobStatus",
+    "PartlyPublished",
     "PartlySubmitted",
     "Reason",
     "State",
@@ -29,6 +31,7 @@ __all__ = [
 
 # Imported on first use: each command of the CLI needs one corner of this package, and must start fast.
 _HOMES = {
+    "client.ads": ("PartlyPublished",),
     "client.asynchronous": ("AsyncClient",),
     "client.blocking": ("Client",),
     "client.offers": ("make_offer",),

@@ -16,6 +16,7 @@ from broker_daemon.protocol.jobs import (
     LIST_JOBS,
     MAX_IDS,
     MAX_PAGE,
+    MAX_WAIT_S,
     SHOW_JOB,
     USAGE,
     WAIT,
@@ -146,10 +147,12 @@ class FollowCalls(Calls):
     ) -> list[JobStatus]:
         """The end state of each job, in order. `on_progress` is given the tasks ended, and all tasks."""
         batches = list(id_batches(ids))
+        # Each poll makes the daemon look at every id, so the more there are, the less often we ask.
+        poll_s = min(max(_PROGRESS_POLL_S * len(batches), 0 if on_progress else _QUIET_POLL_S), MAX_WAIT_S)
         latest: dict[int, Progress] = {}
 
         async def follow(number: int) -> None:
-            request = Wait(batches[number], _PROGRESS_POLL_S if on_progress else _QUIET_POLL_S)
+            request = Wait(batches[number], poll_s)
             while number not in latest or not latest[number].done:
                 latest[number] = await self._progress(request, on_outage)
                 if on_progress and len(latest) == len(batches):
