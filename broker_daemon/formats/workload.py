@@ -13,10 +13,10 @@ class RecordedJob(Struct, frozen=True, gc=False):
     submitted_ms: int
     run_ms: int  # known to the simulated host, and to the scheduler only once the job has ended
     time_limit_s: int | None
-    cpus: int  # on all its hosts together
+    cpus: int  # on all its hosts together, as are memory and GPUs
     user: str
     group: str | None = None
-    memory_mb: int | None = None  # on each host, as is `gpus`
+    memory_mb: int | None = None
     gpus: int = 0
     hosts: int = 1
 

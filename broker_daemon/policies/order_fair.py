@@ -90,7 +90,7 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         claimant, guess_s = self._standing(job, now_ms)
         wait_s = (now_ms - job.submitted_ms) / 1000 if now_ms > job.submitted_ms else 0.0
         fits = job.cores <= self._cpus - self._held.cpus and job.needs.gpus <= self._gpus - self._held.gpus
-        if self._flooded_cpus and (rank := self._rank_in_flood(job.owner, fits)) is not None:
+        if self._flooders and (rank := self._rank_in_flood(job.owner, fits)) is not None:
             return rank + 1 - claimant.factor / 2
         if wait_s > LATE_AFTER_PATIENCES * self._patience_s:
             return LATE + self._overdue_fraction(job, wait_s, fits)
@@ -105,8 +105,8 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         if now_ms != self._surveyed_ms:
             self._survey(now_ms)
         claimant, guess_s = self._standing(job, now_ms)
-        yields = self._flooded_cpus and self._rank_in_flood(job.owner, fits=False) == YIELDING
-        return bool(yields) + guess_s / (guess_s + HEAD_START_S * claimant.factor)
+        yields = job.owner in self._flooders and self._rank_in_flood(job.owner, fits=False) == YIELDING
+        return yields + guess_s / (guess_s + HEAD_START_S * claimant.factor)
 
     def resized(self, capacity: Resources, now_ms: int) -> None:
         self._shares.users.capacity = self._shares.groups.capacity = dict(capacity)

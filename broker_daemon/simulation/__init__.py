@@ -1,0 +1,1 @@
+"""Runs of the production cores on virtual time."""

@@ -1,0 +1,1 @@
+"""Replay of recorded workloads through the core of a site."""

@@ -1,0 +1,218 @@
+"""Feeds recorded jobs to the cores of one or more sites, on one virtual clock."""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from enum import IntEnum
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+from msgspec import structs
+
+from broker_daemon.core.events import Answered, Outgoing, Request, Turn
+from broker_daemon.core.records import Snapshot
+from broker_daemon.core.settings import SiteSettings
+from broker_daemon.core.site import Site
+from broker_daemon.formats.workload import RecordedJob, Workload
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.principals import Caller, Kind, Principal
+from broker_daemon.protocol.agents import Start
+from broker_daemon.protocol.jobs import OFFER, Offer
+from broker_daemon.simulation.replay.hosts import SimulatedHost
+from broker_daemon.simulation.replay.results import Run, SiteResult
+
+JOBS_PER_PROGRESS = 200
+_COMMAND = ("replay",)
+_NEVER_MS = 2**62
+
+
+def replay(
+    sites: Sequence[tuple[Workload, SiteSettings]], on_progress: Callable[[int], None] = lambda jobs: None
+) -> list[SiteResult]:
+    """`on_progress` is told now and then how many more jobs have started."""
+    return _Replay(sites, on_progress).run()
+
+
+def _for_replay(settings: SiteSettings, name: str) -> SiteSettings:
+    """Jobs keep their recorded limits and go the moment they end, and nothing expires or falls silent."""
+    return replace(
+        settings,
+        name=name,
+        jobs=structs.replace(settings.jobs, impose_limits=False),
+        planner=structs.replace(settings.planner, kill_after_s=0),
+        silence_s=math.inf,
+        housekeeping_ms=_NEVER_MS,
+        advertises_itself=False,
+    )
+
+
+class _Phase(IntEnum):
+    """The order of what happens at one instant. Each gets a turn, and so a planning pass, of its own."""
+
+    END_AT_LIMIT = 0  # but these were foreseen, so they share one turn, with the first arrival too
+    ARRIVAL = 1
+    EARLY_END = 2
+    WAKE = 3
+
+
+class _Member:
+    """One site: its core, its hosts, and the jobs that are submitted to it."""
+
+    def __init__(self, workload: Workload, settings: SiteSettings, first_ticket: int, now_ms: int) -> None:
+        self.workload = workload
+        self.tickets = range(first_ticket, first_ticket + len(workload.jobs))
+        self.core = Site(_for_replay(settings, workload.name), Snapshot(), now_ms)
+        self.hosts = {name: SimulatedHost(name, capacity) for name, capacity in workload.hosts.items()}
+        self.inbox = [request for host in self.hosts.values() for request in host.join(now_ms)]
+        self.wake_ms: int | None = None
+        self.refusals: list[str] = []
+
+
+class _Event(NamedTuple):
+    at_ms: int
+    phase: _Phase
+    serial: int  # ties go in the order that they were foreseen
+    member: _Member
+    subject: int = 0  # a ticket that arrives, or an attempt that ends
+    host: SimulatedHost | None = None
+
+
+class _Replay:
+    """A job's name is its ticket: its place among the jobs of all sites. No core is told more of its run."""
+
+    def __init__(
+        self, sites: Sequence[tuple[Workload, SiteSettings]], on_progress: Callable[[int], None]
+    ) -> None:
+        self._on_progress = on_progress
+        self._now_ms = self._began_ms = min(workload.jobs[0].submitted_ms for workload, _ in sites)
+        self._jobs: list[RecordedJob] = []
+        self._members: list[_Member] = []
+        for workload, settings in sites:
+            self._members.append(_Member(workload, settings, len(self._jobs), self._now_ms))
+            self._jobs += workload.jobs
+        self._started_ms: dict[int, int] = {}  # by ticket
+        self._events: list[_Event] = []  # a heap
+        self._work_left = 0  # events other than wake-ups, of which there is always another
+        self._serials = count()
+        self._ready: deque[_Member] = deque(self._members)  # those with something in their inbox
+
+    def run(self) -> list[SiteResult]:
+        self._settle()
+        for member in self._members:
+            self._foresee_arrival(member, member.tickets[0])
+        while self._work_left:
+            self._happen(heapq.heappop(self._events))
+            self._settle()
+        self._on_progress(len(self._started_ms) % JOBS_PER_PROGRESS)
+        return [self._result(member) for member in self._members]
+
+    def _foresee(
+        self, at_ms: int, phase: _Phase, member: _Member, subject: int = 0, host: SimulatedHost | None = None
+    ) -> None:
+        self._work_left += phase is not _Phase.WAKE
+        heapq.heappush(self._events, _Event(at_ms, phase, next(self._serials), member, subject, host))
+
+    def _foresee_arrival(self, member: _Member, ticket: int) -> None:
+        if ticket in member.tickets:
+            self._foresee(self._jobs[ticket].submitted_ms, _Phase.ARRIVAL, member, ticket)
+
+    def _happen(self, event: _Event) -> None:
+        self._now_ms, phase, _, member, subject, host = event
+        self._work_left -= phase is not _Phase.WAKE
+        if host:
+            member.inbox.append(host.finish(subject, self._now_ms))
+        elif phase is _Phase.ARRIVAL:
+            member.inbox.append(_submission(self._jobs[subject], subject))
+            self._foresee_arrival(member, subject + 1)
+        elif member.wake_ms != self._now_ms:
+            return
+        else:
+            member.wake_ms = None
+        if not (phase is _Phase.END_AT_LIMIT and self._next_joins(event)):
+            self._ready.append(member)
+
+    def _next_joins(self, event: _Event) -> bool:
+        if not self._events:
+            return False
+        following = self._events[0]
+        is_same_instant = following.at_ms == event.at_ms and following.member is event.member
+        return is_same_instant and following.phase <= _Phase.ARRIVAL
+
+    def _settle(self) -> None:
+        """Messages take no time, so pass them on until all is quiet."""
+        while self._ready:
+            self._take_turn(self._ready.popleft())
+
+    def _take_turn(self, member: _Member) -> None:
+        requests, member.inbox = member.inbox, []
+        effects = member.core.handle(Turn(self._now_ms, self._now_ms - self._began_ms, requests))
+        for answered in effects.answers:
+            if answered.error:
+                self._note_refusal(member, answered)
+        for outgoing in effects.messages:
+            self._deliver(member, outgoing)
+        if member.inbox or effects.wake_ms <= self._now_ms:
+            self._ready.append(member)
+        elif member.wake_ms is None or effects.wake_ms < member.wake_ms:
+            member.wake_ms = effects.wake_ms
+            self._foresee(effects.wake_ms, _Phase.WAKE, member)
+
+    def _note_refusal(self, member: _Member, answered: Answered) -> None:
+        if answered.request.operation is not OFFER:
+            raise BrokerError(f"A simulated host was refused: {answered.error}", Code.FAILED)
+        member.refusals.append(f"job {self._jobs[int(answered.request.body.name)].id}: {answered.error}")
+
+    def _deliver(self, member: _Member, outgoing: Outgoing) -> None:
+        if outgoing.receiver.kind is not Kind.HOST:
+            return
+        host = member.hosts[outgoing.receiver.name]
+        if report := host.obey(outgoing.message, self._now_ms):
+            member.inbox.append(report)
+        for start in outgoing.message.start:
+            if start.grants[0].host == host.name:
+                self._start(member, host, start)
+
+    def _start(self, member: _Member, host: SimulatedHost, start: Start) -> None:
+        ticket = int(start.name)
+        run_ms = self._jobs[ticket].run_ms
+        self._started_ms[ticket] = self._now_ms
+        is_full_run = start.time_limit_s is not None and run_ms >= 1000 * start.time_limit_s
+        phase = _Phase.END_AT_LIMIT if is_full_run else _Phase.EARLY_END
+        self._foresee(self._now_ms + run_ms, phase, member, start.attempt, host)
+        if not len(self._started_ms) % JOBS_PER_PROGRESS:
+            self._on_progress(JOBS_PER_PROGRESS)
+
+    def _result(self, member: _Member) -> SiteResult:
+        name, refusals = member.workload.name, member.refusals
+        runs = [
+            Run(self._jobs[each], self._started_ms[each])
+            for each in member.tickets
+            if each in self._started_ms
+        ]
+        if stuck := len(member.tickets) - len(runs) - len(refusals):
+            raise BrokerError(
+                f"{stuck:,} jobs of {name} never started, though its hosts fell idle.", Code.FAILED
+            )
+        if not runs:
+            raise BrokerError(f"{name} refused every job. The first was {refusals[0]}", Code.REFUSED)
+        return SiteResult(name, runs, refusals)
+
+
+@lru_cache(maxsize=4096)
+def _caller(user: str, group: str | None) -> Caller:
+    return Caller(Principal(Kind.USER, user), groups=(group,) if group else ())
+
+
+def _submission(job: RecordedJob, ticket: int) -> Request:
+    offer = Offer(command=_COMMAND, name=str(ticket), time=job.time_limit_s, notify=False)
+    if job.hosts == 1:
+        offer.cpus, offer.memory, offer.gpus = job.cpus, job.memory_mb, job.gpus or None
+    else:
+        cores, uneven = divmod(job.cpus, job.hosts)
+        offer.resources = (f"/core={job.cpus}" if uneven else f"/host={job.hosts}/core={cores}",)
+        offer.memory_per_cpu = (job.memory_mb or 0) // job.cpus or None
+        offer.gpus = job.gpus // job.hosts
+    return Request(_caller(job.user, job.group), OFFER, offer)
