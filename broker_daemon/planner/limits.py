@@ -48,7 +48,9 @@ class Pool:
         if settings.slots is not None:
             self.levels.append(Level(name, Scope.SHARED, {CPUS: settings.slots}))
         if settings.max_per_job:
-            self.levels.append(Level(f"the limit on one job in {name}", Scope.EACH_JOB, _amounts(settings.max_per_job)))
+            self.levels.append(
+                Level(f"the limit on one job in {name}", Scope.EACH_JOB, _amounts(settings.max_per_job))
+            )
         self.max_time_s = None if settings.max_time is None else parse_duration_s(settings.max_time)
         self.named_hosts = 0
         self.refusal: str | None = None  # set for one that the site does not have

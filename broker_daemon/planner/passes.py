@@ -24,15 +24,18 @@ class Scheduler:
         self._order = order
         self._plans = plans
         self._on_start = start
-        self._most_free = 0  # cores on any one host
+        self._most_free = 0  # cores on any one host; the pass ends when there are none
+        self._fewest_free = 0
         self.blocked: list[tuple[Waiting, Shape]] = []  # the tasks that hold a planned start
         self._planned = 0  # how many of those have been searched for
         # Caps that hold back a job, by resource. Later jobs under them wait too, or a wide one would starve.
         self.capped: dict[tuple[Level, str], Waiting] = {}
 
-    def run(self) -> Steps[None]:
+    def run(self, is_thorough: bool = False) -> Steps[None]:
+        """A thorough pass finds who holds the planned starts even when no core is free."""
         cluster = self._cluster
-        self._most_free = cluster.hosts.most_free_cpus()
+        self._fewest_free = int(is_thorough)
+        self._count_free()
         if not self._most_free and len(self._queue.changed) <= FEW_LANES:
             return
         yield from self._queue.rank()
@@ -155,12 +158,15 @@ class Scheduler:
             yield from self._plans.add(*self.blocked[self._planned])
             self._planned += 1
 
+    def _count_free(self) -> None:
+        self._most_free = self._cluster.hosts.most_free_cpus() or self._fewest_free
+
     def _start(self, lane: Lane, placement: Placement, turns: Turns, key: Key) -> None:
         cluster, job = self._cluster, lane.head
         assert job
         self._queue.take(lane, job)
         self._on_start(job, lane.shape, placement)
-        self._most_free = cluster.hosts.most_free_cpus()
+        self._count_free()
         cluster.work_left -= 15 + 10 * len(placement.parts)
         if lane.head and self._most_free:
             turns.put_back(entry_of(lane, lane.head, key, cluster.now_ms))

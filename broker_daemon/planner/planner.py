@@ -1,19 +1,25 @@
 """The planner as the rest of the broker sees it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from broker_daemon.model.needs import Grant, Needs, Resources
 from broker_daemon.planner.cluster import Cluster
+from broker_daemon.planner.explaining import Explainer
 from broker_daemon.planner.jobs import Booking, Pass, Waiting
 from broker_daemon.planner.ledger import OVERRUN_GRACE_MS, Hold, Ledger
 from broker_daemon.planner.matcher import Matcher
 from broker_daemon.planner.order import QueueOrder
 from broker_daemon.planner.passes import Scheduler
 from broker_daemon.planner.plans import Plans
-from broker_daemon.planner.queue import Queue, lane_key
+from broker_daemon.planner.queue import RUN_LENGTH, Queue, lane_key
 from broker_daemon.planner.refusals import check_limits, never_fits
 from broker_daemon.planner.search import Steps
 from broker_daemon.planner.settings import PlannerSettings
 from broker_daemon.planner.shapes import Placement, Shape, with_slots
 from broker_daemon.planner.timeline import SOMEDAY
+from broker_daemon.planner.trials import Trials
+from broker_daemon.protocol.why import Explanation
 
 DEFAULT_BUDGET = 8000  # units of work, each about a microsecond
 _MOST_SHAPES = 20_000
@@ -98,6 +104,18 @@ class Planner:
         started, self._started = self._started, []
         return Pass(started, self._pass is not None or self._has_news, self._wake_ms)
 
+    def explain(self, job: Waiting, now_ms: int, is_own: bool = True) -> Explanation:
+        """Why a job waits, or for one that is not queued, what would become of it."""
+        with self._pass_set_aside(now_ms):
+            shape = self._shape(job.needs, job.owner, job.groups)
+            return Explainer(self._cluster, self._trials(job), job, shape).explain(is_own)
+
+    def planned_starts(self, now_ms: int) -> list[tuple[int, int]]:
+        """The id and start of each job that holds a planned start, where a time limit makes that known."""
+        with self._pass_set_aside(now_ms), self._trials(None).run(None) as trial:
+            starts = [(plan.job.job_id, plan.placement.start_ms) for plan in trial.book_plans()]
+        return [(job_id, start_ms) for job_id, start_ms in starts if start_ms < SOMEDAY]
+
     def restore(
         self,
         job_id: int,
@@ -132,6 +150,24 @@ class Planner:
         booking.time_limit_s = time_limit_s
         self._ledger.set_limit(self._holds[booking], booking.start_ms, time_limit_s)
         self._cluster.openings += 1
+
+    def _trials(self, job: Waiting | None) -> Trials:
+        if self._pass is None and len(self._queue.lanes) <= RUN_LENGTH:
+            self._queue.rank_at_once()
+        return Trials(self._cluster, self._ledger, self._order, self._queue, self._plans, job)
+
+    @contextmanager
+    def _pass_set_aside(self, now_ms: int) -> Iterator[None]:
+        """A pass that has paused has left its planned starts on the timelines."""
+        self._advance(now_ms, DEFAULT_BUDGET)
+        self._ledger.extend_overruns()
+        lifted, openings = self._plans.lift(), self._cluster.openings
+        try:
+            yield
+        finally:
+            self._cluster.openings = openings
+            for plan in lifted:
+                self._plans.book(plan)
 
     def _advance(self, now_ms: int, budget: int) -> None:
         self._cluster.advance(now_ms)

@@ -29,9 +29,14 @@ class Plans:
         self._ledger = ledger
         self.booked: list[Plan] = []
         self.latest: list[Plan] = []  # of the last pass that needed any
+        self._is_as_before = True  # whether those booked so far are the first of the latest
 
     def add(self, job: Waiting, shape: Shape) -> Steps[Plan | None]:
-        plan = self._remembered(job, shape) or (yield from self._search(job, shape))
+        self._is_as_before |= not self.booked
+        plan = self._remembered(job, shape)
+        if plan is None:
+            self._is_as_before = False
+            plan = yield from self._search(job, shape)
         if plan:
             self.book(plan)
         return plan
@@ -55,7 +60,8 @@ class Plans:
             return None
         if plan.placement.start_ms <= cluster.now_ms:
             return None
-        if plan.openings != cluster.openings and not (
+        is_earliest = self._is_as_before and plan.openings == cluster.openings
+        if not is_earliest and not (
             cluster.now_ms < plan.keep_until_ms and still_fits(cluster, shape, plan.placement)
         ):
             return None

@@ -16,7 +16,7 @@ from broker_daemon.planner.shapes import Shape
 
 FEW_LANES = 64  # so many are sorted anew for every pass
 _LANES_SORTED_PER_MS = 10  # more are sorted so seldom that it takes about 1% of the time
-_RUN_LENGTH = 2000  # lanes sorted without a pause
+RUN_LENGTH = 2000  # lanes sorted without a pause
 
 _job_id = attrgetter("job_id")
 LaneKey = tuple[Needs, str, tuple[str, ...], int, bool]
@@ -154,6 +154,10 @@ class Queue:
             if cluster.work_left < 0:
                 yield
 
+    def rank_at_once(self) -> None:
+        for _ in self.rank():
+            pass
+
     def _is_stale(self) -> bool:
         if self._order.is_steady:
             return False
@@ -169,12 +173,12 @@ def sorted_entries(
     cluster: Cluster, lanes: list[Lane], key: Key, remember: bool = False
 ) -> Steps[list[Entry]]:
     runs, now_ms = [], cluster.now_ms
-    for first in range(0, len(lanes), _RUN_LENGTH):
+    for first in range(0, len(lanes), RUN_LENGTH):
         if first and cluster.work_left < 0:
             yield
         run = [
             (lane.tier, key(job, now_ms), job.job_id, lane)
-            for lane in lanes[first : first + _RUN_LENGTH]
+            for lane in lanes[first : first + RUN_LENGTH]
             if (job := lane.head)
         ]
         if remember:
@@ -186,12 +190,25 @@ def sorted_entries(
     if len(runs) == 1:
         return runs[0]
     merged, entries = heapq.merge(*runs), []
-    while run := list(islice(merged, _RUN_LENGTH)):
+    while run := list(islice(merged, RUN_LENGTH)):
         entries += run
         cluster.work_left -= 3 * len(run)
         if cluster.work_left < 0:
             yield
     return entries
+
+
+def jobs_in_order(queue: Queue, key: Key, now_ms: int) -> Iterator[tuple[Waiting, Lane]]:
+    """The jobs as they would get their turns, going by the last ranking."""
+    turns, remaining = Turns(queue, queue.ranked), dict[Lane, Iterator[Waiting]]()
+    following: dict[Lane, Waiting | None] = {}
+    while lane := turns.take():
+        jobs = remaining.setdefault(lane, iter(lane))
+        if job := following.get(lane) or next(jobs, None):
+            yield job, lane
+            following[lane] = after = next(jobs, None)
+            if after:
+                turns.put_back(entry_of(lane, after, key, now_ms))
 
 
 class Turns:

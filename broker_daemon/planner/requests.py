@@ -89,6 +89,16 @@ def time_limits_s(needs: Needs) -> list[int | None]:
     return limits or [needs.time_limit_s]
 
 
+def without_walltime(text: str) -> str:
+    return _WALLTIME.sub("", text.strip()) or "/core=1"
+
+
+def counts_in(text: str) -> list[tuple[int, int]]:
+    """Where each numeric count stands in a request that has no walltime."""
+    paths = [group.span(2) for group in _GROUP.finditer(text)]
+    return [level.span(2) for path in paths for level in _LEVEL.finditer(text, *path) if level[2].isdigit()]
+
+
 def _group(text: str, condition: str | None, path: str) -> Group:
     steps = path.strip().removeprefix("/").split("/") if path.strip() else ["core=1"]
     if len(steps) > MAX_LEVELS:

@@ -19,6 +19,17 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 
 
+def within_budget(steps: Steps[T]) -> T | None:
+    """The result, unless the budget runs out first."""
+    try:
+        next(steps)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    steps.close()
+    return None
+
+
 def earliest(cluster: Cluster, shape: Shape, from_ms: int) -> Steps[Placement | None]:
     """Of the alternatives, the one that ends first; the one listed first on a tie."""
     best = None

@@ -1,0 +1,93 @@
+"""Puts into words what keeps a job that could run from fitting now."""
+
+from broker_daemon.model.needs import Resources
+from broker_daemon.planner.bitsets import members, union, without
+from broker_daemon.planner.cluster import Cluster
+from broker_daemon.planner.fitting import Shortage, place_hierarchy
+from broker_daemon.planner.limits import Scope
+from broker_daemon.planner.matcher import Match
+from broker_daemon.planner.refusals import host_needs
+from broker_daemon.planner.shapes import Alternative, Shape
+from broker_daemon.planner.words import amount_of, amounts_of, counted, listed, number_of
+
+_NAMES_SHOWN = 4
+
+
+def closed_hosts(cluster: Cluster, shape: Shape) -> str:
+    closed = without(
+        union(match.hosts for match in _matches(cluster, shape.alternatives[0])), cluster.hosts.open
+    )
+    return f"It needs hosts that are down or drained: {host_names(cluster, closed)}. See `broker hosts`."
+
+
+def host_names(cluster: Cluster, hosts: int) -> str:
+    return listed([cluster.hosts.by_number[number].name for number in members(hosts)], _NAMES_SHOWN)
+
+
+def full_level(shortage: Shortage) -> str:
+    level, resource, amount = shortage
+    diagram = level.diagrams[resource]
+    verb = "has" if level.scope is Scope.SHARED else "allows"
+    return (
+        f"It needs {amount_of(resource, amount)}, but {level.name} {verb} "
+        f"{number_of(resource, diagram.capacity)}, with {number_of(resource, diagram.used)} in use."
+    )
+
+
+def busy_hosts(cluster: Cluster, shape: Shape) -> str | None:
+    """None if the hosts have room."""
+    reasons = [_busy_hosts(cluster, shape, alternative) for alternative in shape.alternatives]
+    return reasons[0] if all(reasons) else None
+
+
+def _busy_hosts(cluster: Cluster, shape: Shape, alternative: Alternative) -> str | None:
+    def room(hosts: int, amounts: Resources) -> int:
+        return cluster.hosts.with_room(hosts, amounts, cluster.now_ms, alternative.duration_ms)
+
+    matches = [match for match in _matches(cluster, alternative) if match.hosts & cluster.hosts.open]
+    hosts = union(match.hosts for match in matches) & cluster.hosts.open
+    with_room = union(room(match.hosts, match.consumed) for match in matches)
+    usable = f"the {counted(hosts.bit_count(), 'host')} that it may use"
+    if hosts.bit_count() == 1:
+        usable = f"host {host_names(cluster, hosts)}"
+    if alternative.groups:
+        if place_hierarchy(cluster, alternative, room, lambda _: None):
+            return None
+        if with_room or not matches:
+            idle = without(hosts, cluster.hosts.busy).bit_count()
+            each = amount_of("cpus", host_needs(alternative).cpus)
+            return (
+                f"The free cores do not make up {shape.needs.resources[0]}: of {usable}, "
+                f"{with_room.bit_count():,} could give {each} now, with {idle:,} idle."
+            )
+    elif with_room or not matches:
+        return None if with_room else "No open host can hold it."
+    if shape.needs.exclusive:
+        return f"It needs a host to itself, and jobs are running on {usable}."
+    return _lacking(cluster, matches, usable)
+
+
+def _lacking(cluster: Cluster, matches: list[Match], usable: str) -> str:
+    hosts = union(match.hosts for match in matches) & cluster.hosts.open
+    consumed = matches[0].consumed
+    lacking = {
+        resource: min(match.consumed.get(resource, 0) for match in matches)
+        for resource in consumed
+        if not any(
+            resource not in match.consumed
+            or match.hosts & hosts & cluster.hosts.free(resource).at_least(match.consumed[resource])
+            for match in matches
+        )
+    }
+    if not lacking:
+        return f"It needs {amounts_of(consumed)} on one host, and none of {usable} has all of that free."
+    free = {resource: cluster.hosts.free(resource).most(hosts) for resource in lacking}
+    if hosts.bit_count() == 1:
+        return f"It needs {amounts_of(lacking)}, but {usable} has {amounts_of(free)} free."
+    return f"It needs {amounts_of(lacking)} on one host, but {usable} have at most {amounts_of(free)} free."
+
+
+def _matches(cluster: Cluster, alternative: Alternative) -> list[Match]:
+    matches = alternative.matches(cluster, host_needs(alternative).cpus)
+    hosts = union(cluster.passing(group.condition) for group in alternative.groups) or cluster.hosts.known
+    return [match._replace(hosts=match.hosts & hosts) for match in matches]

@@ -1,0 +1,105 @@
+"""Runs a real pass over a copy of the front of the queue, and undoes it: what would happen if...?"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from msgspec.structs import replace
+
+from broker_daemon.planner.cluster import Cluster
+from broker_daemon.planner.jobs import Waiting
+from broker_daemon.planner.ledger import Hold, Ledger
+from broker_daemon.planner.order import QueueOrder
+from broker_daemon.planner.passes import Scheduler
+from broker_daemon.planner.plans import Plan, Plans
+from broker_daemon.planner.queue import Queue, jobs_in_order, lane_key
+from broker_daemon.planner.search import within_budget
+from broker_daemon.planner.shapes import Placement, Shape
+
+FRONT_JOBS = 100
+TRIAL_BUDGET = 6000
+
+Subject = tuple[Waiting, Shape]
+
+
+class Trial:
+    def __init__(self, cluster: Cluster, ledger: Ledger, order: QueueOrder, latest: list[Plan]) -> None:
+        self._cluster = cluster
+        self._ledger = ledger
+        self._order = order
+        self.queue = Queue(cluster, order)
+        self.plans = Plans(cluster, ledger)
+        self.plans.latest = latest
+        self.scheduler = Scheduler(cluster, self.queue, order, self.plans, self._start)
+        self.started: dict[int, Placement] = {}  # by job id, its first task
+        self._holds: list[Hold] = []
+
+    def book_plans(self, until_job_id: int | None = None) -> Iterator[Plan]:
+        """Put the planned starts on the timelines one by one, or only those that rank above a job."""
+        for job, shape in self.scheduler.blocked:
+            if job.job_id == until_job_id or self._cluster.work_left < 0:
+                break
+            if plan := within_budget(self.plans.add(job, shape)):
+                yield plan
+
+    def waiting_in_order(self) -> Iterator[Subject]:
+        self.queue.rank_at_once()
+        in_order = jobs_in_order(self.queue, self._order.key, self._cluster.now_ms)
+        return ((job, lane.shape) for job, lane in in_order)
+
+    def undo(self) -> None:
+        self.plans.lift()
+        for hold in self._holds:
+            self._ledger.release(hold)
+
+    def _start(self, job: Waiting, shape: Shape, placement: Placement) -> None:
+        limit_s = placement.alternative.needs.time_limit_s
+        self._holds.append(self._ledger.hold(shape, placement.parts, placement.start_ms, limit_s))
+        self.started.setdefault(job.job_id, placement)
+
+
+class Trials:
+    def __init__(
+        self,
+        cluster: Cluster,
+        ledger: Ledger,
+        order: QueueOrder,
+        queue: Queue,
+        plans: Plans,
+        subject: Waiting | None,
+    ) -> None:
+        self._cluster = cluster
+        self._ledger = ledger
+        self._order = order
+        self._queue = queue
+        self._latest = plans.latest
+        others = (
+            (job, lane.shape)
+            for job, lane in jobs_in_order(queue, order.key, cluster.now_ms)
+            if subject is None or job.job_id != subject.job_id
+        )
+        self._front = {job.job_id: (job, shape) for job, shape in islice(others, FRONT_JOBS)}
+        self.is_whole_queue = next(others, None) is None
+
+    def like_jobs_before(self, job: Waiting) -> int:
+        lane = self._queue.lanes.get(lane_key(job))
+        return lane.jobs_before(job.job_id) if lane else 0
+
+    @contextmanager
+    def run(self, subject: Subject | None) -> Iterator[Trial]:
+        """While this lasts, the jobs that the pass started are on the timelines."""
+        trial, jobs = Trial(self._cluster, self._ledger, self._order, self._latest), dict(self._front)
+        if subject:
+            lane = self._queue.lanes.get(lane_key(subject[0]))
+            if lane and lane.head:
+                jobs[lane.head.job_id] = lane.head, lane.shape
+            jobs[subject[0].job_id] = subject
+        for job, shape in jobs.values():
+            trial.queue.add(replace(job, cores=shape.fewest_cores), shape)
+        self._cluster.openings += 1
+        self._cluster.grant(TRIAL_BUDGET)
+        try:
+            within_budget(trial.scheduler.run(is_thorough=True))
+            yield trial
+        finally:
+            trial.undo()
