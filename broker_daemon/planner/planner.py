@@ -64,6 +64,11 @@ class Planner:
         if shape.pools or shape.levels:
             check_limits(self._cluster, shape, owner, groups)
 
+    def longest_time_s(self, needs: Needs) -> int | None:
+        """The longest time limit that the job's queue and parallel environment allow."""
+        pools = self._cluster.limits.pools_of(needs)
+        return min((pool.max_time_s for pool in pools if pool.max_time_s is not None), default=None)
+
     def never_fits(self, needs: Needs, owner: str, now_ms: int, groups: tuple[str, ...] = ()) -> str | None:
         """Why the known hosts, open or closed, could never hold the job."""
         self._cluster.advance(now_ms)
