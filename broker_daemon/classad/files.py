@@ -17,18 +17,20 @@ Form = Literal["long", "new", "json"]
 
 _JSON_START = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:\{|\]\s*+\Z))')
 _NEW_FORM_START = re.compile(r"\s*+(?:[\[{]|//|/\*)")
-_HEADING = re.compile(r"(?:\s*+#[^\n]*+)*")
+_HEADING = re.compile(r"(?:\s*+#[^\n]*+)+")
 _ASSIGNMENT = re.compile(r"\s*+(?:([A-Za-z_][\w.]*+)|'((?:[^'\\]|\\.)++)')\s*+=", re.ASCII)
 _NOT_SPACE = re.compile(r"\S")
-_LINE_END = re.compile(r"\r+\n?")
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
 def read_ads(text: str) -> list[ClassAd]:
     """The ads in a file of any form. Raises ClassAdError."""
-    text = _LINE_END.sub("\n", text.removeprefix("\ufeff"))
+    text = text.removeprefix("\ufeff")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     # Comments at the top are blanked, not cut, so that errors still name the right line.
-    text = _HEADING.sub(lambda heading: "\n" * heading[0].count("\n"), text, count=1)
+    if heading := _HEADING.match(text):
+        text = "\n" * heading[0].count("\n") + text[heading.end() :]
     if _JSON_START.match(text):
         return list(_read_json(text))
     if _NEW_FORM_START.match(text):

@@ -83,6 +83,8 @@ def _first_ad(path: Path | None) -> classad.ClassAd | None:
         raise BrokerError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except classad.ClassAdError as error:
         raise BrokerError(f"{path}: {error}") from None
-    if len(ads) > 1:
+    if not ads:
+        output.note(f"{path} holds no attributes.")
+    elif len(ads) > 1:
         output.note(f"{path} holds {len(ads):,} ads; using the first.")
     return ads[0] if ads else classad.ClassAd()

@@ -45,6 +45,7 @@ splitTime(relTime("1d2h3m4.5s")).Seconds => 4.5
 formatTime(absTime("1997-08-30T16:04:05-0500")) => "Sat Aug 30 16:04:05 1997"
 formatTime(absTime("2004-07-01 12:00"), "%F %R") => "2004-07-01 12:00"
 [g = {x, y}; x = [p=1]; y = [p=2]; all = evalInEachContext(p, g)].all => { 1,2 }
+[n = [r = p + q]; l = evalInEachContext(n.r, {[p=1; q=2]}); u = {l, unresolved(n.r)}].u => { { 3 },"p,q" }
 {random(0), random("a"), random(1)} => { error,error,0 }
 """.strip().splitlines()
 

@@ -16,6 +16,7 @@ from .patterns import compile_pattern
 from .registry import builtin
 
 _STEPS_PER_PARSE = 100
+_STEPS_PER_COMPILED_NODE = 12
 _STEPS_PER_PARSED_CHARACTER = 12
 
 
@@ -32,12 +33,20 @@ def evaluate_text(scope: Scope, value: Value) -> Value:
     return run_expression(expression, scope)
 
 
-def _reference(argument: Expression) -> Attribute | None:
-    return argument.tree if isinstance(argument.tree, Attribute) and not argument.tree.parens else None
+def _reference(argument: Expression) -> Attribute | Select | None:
+    node = argument.tree
+    return node if isinstance(node, Attribute | Select) and not node.parens else None
 
 
-def _definition(scope: Scope, name: Attribute) -> tuple[Value, Scope]:
+def _definition(scope: Scope, name: Attribute | Select) -> tuple[Value, Scope]:
     """What is stored under the name, or MISSING, and the ad that stores it."""
+    if isinstance(name, Select):
+        base = scope.outermost()
+        if name.base is not None:
+            holder = Expression(name.base)
+            scope.run.spend(_STEPS_PER_COMPILED_NODE * holder.size)
+            base = run_expression(holder, scope)
+        return find(base, name.name.lower()) if type(base) is Scope else (MISSING, scope)
     stored, owner = find(scope.opposite() if name.scope == "target" else scope, name.key)
     if stored is MISSING and name.scope is None and scope.falls_to_target:
         return find(scope.opposite(), name.key)
@@ -48,8 +57,8 @@ def _definition(scope: Scope, name: Attribute) -> tuple[Value, Scope]:
 def unparse(scope: Scope, argument: Expression) -> Value:
     name = _reference(argument)
     if name is None:
-        return "" if isinstance(argument.tree, Select) and not argument.tree.parens else ERROR
-    stored = MISSING if name.scope else scope.ad.get(name.key, MISSING)
+        return ERROR
+    stored = MISSING if isinstance(name, Select) or name.scope else scope.ad.get(name.key, MISSING)
     return "" if stored is MISSING else ConversionPrinter().show(to_tree(freeze(stored, scope.run)))
 
 
@@ -105,7 +114,10 @@ def evaluate_in_each(scope: Scope, expression: Expression, ads: Value) -> Value:
     if not isinstance(ads, list | tuple):
         return None if ads is None else ERROR
     if (name := _reference(expression)) and (stored := _definition(scope, name)[0]) is not MISSING:
-        expression = stored if type(stored) is Expression else Expression(to_tree(freeze(stored, scope.run)))
+        if type(stored) is not Expression:
+            stored = Expression(to_tree(freeze(stored, scope.run)))
+            scope.run.spend(_STEPS_PER_COMPILED_NODE * stored.size)
+        expression = stored
     results = []
     for ad in items_of(ads, scope.run):
         if type(ad) is Scope:
