@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from broker_daemon.cluster import mosquitto
+from broker_daemon.config.daemon import DAEMON_FILE
 from broker_daemon.config.files import write_private
 from broker_daemon.config.login import SYSTEM_FOLDER
 from broker_daemon.model.errors import BrokerError, Code
@@ -17,7 +18,7 @@ SYSTEM_STATE = Path("/var/lib/broker")
 class ClusterFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = Path(os.path.abspath(path))
-        self.daemon_settings = path / "daemon.toml"
+        self.daemon_settings = path / DAEMON_FILE
         self.daemon_login = path / "daemon-login.toml"
         self.probe_login = path / "probe-login.toml"
         self.authority = path / "authority.pem"

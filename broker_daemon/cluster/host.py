@@ -5,14 +5,13 @@ from pathlib import Path
 
 from broker_daemon.bus.link import try_login
 from broker_daemon.cluster import accounts, systemd
+from broker_daemon.config.agent import DEFAULT_AGENT_CONFIG
 from broker_daemon.config.files import toml_lines, write_private
 from broker_daemon.config.login import SYSTEM_FOLDER, Login, load_login
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.principals import Kind, Principal
 
-AGENT_SETTINGS = SYSTEM_FOLDER / "agent.toml"
 HOST_LOGIN = SYSTEM_FOLDER / "host.toml"
-AGENT_STATE = "/var/lib/broker-agent"
 
 
 def set_up(credential: Path) -> Login:
@@ -31,8 +30,8 @@ def set_up(credential: Path) -> Login:
         SYSTEM_FOLDER.mkdir()
         SYSTEM_FOLDER.chmod(0o755)
     login.save(HOST_LOGIN)
-    if not AGENT_SETTINGS.exists():
-        settings = toml_lines({"login": str(HOST_LOGIN), "state_dir": AGENT_STATE})
-        write_private(AGENT_SETTINGS, settings, mode=0o644)
+    if not DEFAULT_AGENT_CONFIG.exists():
+        settings = toml_lines({"login": str(HOST_LOGIN)})
+        write_private(DEFAULT_AGENT_CONFIG, settings, mode=0o644)
     systemd.install(units)
     return login
