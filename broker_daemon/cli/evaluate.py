@@ -73,16 +73,21 @@ def evaluate(
 evaluate.command_class = _TakesNegatives  # type: ignore[attr-defined]
 
 
-def _first_ad(path: Path | None) -> classad.ClassAd | None:
-    if path is None:
-        return None
+def read_ad_file(path: Path) -> list[classad.ClassAd]:
+    """The ads in a file of any form. The path `-` reads stdin."""
     content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     try:
-        ads = classad.read_ads(content.decode("utf-8-sig"))
+        return classad.read_ads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise BrokerError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except classad.ClassAdError as error:
         raise BrokerError(f"{path}: {error}") from None
+
+
+def _first_ad(path: Path | None) -> classad.ClassAd | None:
+    if path is None:
+        return None
+    ads = read_ad_file(path)
     if not ads:
         output.note(f"{path} holds no attributes.")
     elif len(ads) > 1:

@@ -1,5 +1,6 @@
 """Functions of delimited strings, such as "a, b, c"."""
 
+import re
 import string
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from .registry import all_strings, builtin, failure
 
 # Where HTCondor starts its search for the extremes. So the greatest of negative numbers is about 0.
 _FLOAT32_MAX, _FLOAT32_TINY = 3.4028234663852886e38, 1.1754943508222875e-38
+_BARE_HEX_PREFIX = re.compile(r"[+-]?0[xX](?![\da-fA-F.])")  # real() reads this as 0, but these refuse it
 
 
 def _pieces(scope: Scope, text: str, delimiters: str) -> list[str]:
@@ -57,7 +59,7 @@ def _register_summary(name: str, summarize: Callable[[list[float]], float], if_e
         words = entries(scope, text, delimiters)
         scope.run.spend(3 * len(words))
         numbers = [number for word in words if (number := as_real(word)) is not None]
-        if len(numbers) < len(words):
+        if len(numbers) < len(words) or any(map(_BARE_HEX_PREFIX.match, words)):
             return ERROR
         if not numbers:
             return if_empty
