@@ -50,11 +50,11 @@ def _for_replay(settings: SiteSettings, name: str) -> SiteSettings:
 
 
 class _Phase(IntEnum):
-    """The order of what happens at one instant. Each gets a turn, and so a planning pass, of its own."""
+    """The order of what happens at one instant. Each event gets a turn, and so a planning pass, of its own."""
 
-    END_AT_LIMIT = 0  # but these were foreseen, so they share one turn, with the first arrival too
+    AT_LIMIT = 0  # but a job that reaches its limit is gone before any of them, as the site foresaw
     ARRIVAL = 1
-    EARLY_END = 2
+    END = 2
     WAKE = 3
 
 
@@ -122,24 +122,17 @@ class _Replay:
     def _happen(self, event: _Event) -> None:
         self._now_ms, phase, _, member, subject, host = event
         self._work_left -= phase is not _Phase.WAKE
-        if host:
-            member.inbox.append(host.finish(subject, self._now_ms))
+        if phase is _Phase.WAKE:
+            if member.wake_ms != self._now_ms:
+                return
+            member.wake_ms = None
         elif phase is _Phase.ARRIVAL:
             member.inbox.append(_submission(self._jobs[subject], subject))
             self._foresee_arrival(member, subject + 1)
-        elif member.wake_ms != self._now_ms:
-            return
-        else:
-            member.wake_ms = None
-        if not (phase is _Phase.END_AT_LIMIT and self._next_joins(event)):
+        elif host:
+            member.inbox.append(host.finish(subject, self._now_ms))
+        if phase is not _Phase.AT_LIMIT:
             self._ready.append(member)
-
-    def _next_joins(self, event: _Event) -> bool:
-        if not self._events:
-            return False
-        following = self._events[0]
-        is_same_instant = following.at_ms == event.at_ms and following.member is event.member
-        return is_same_instant and following.phase <= _Phase.ARRIVAL
 
     def _settle(self) -> None:
         """Messages take no time, so pass them on until all is quiet."""
@@ -177,11 +170,13 @@ class _Replay:
 
     def _start(self, member: _Member, host: SimulatedHost, start: Start) -> None:
         ticket = int(start.name)
-        run_ms = self._jobs[ticket].run_ms
         self._started_ms[ticket] = self._now_ms
-        is_full_run = start.time_limit_s is not None and run_ms >= 1000 * start.time_limit_s
-        phase = _Phase.END_AT_LIMIT if is_full_run else _Phase.EARLY_END
-        self._foresee(self._now_ms + run_ms, phase, member, start.attempt, host)
+        run_ms = self._jobs[ticket].run_ms
+        if start.time_limit_s is not None and run_ms >= 1000 * start.time_limit_s:
+            self._foresee(self._now_ms + run_ms, _Phase.AT_LIMIT, member, start.attempt, host)
+            self._foresee(self._now_ms + run_ms, _Phase.END, member)
+        else:
+            self._foresee(self._now_ms + run_ms, _Phase.END, member, start.attempt, host)
         if not len(self._started_ms) % JOBS_PER_PROGRESS:
             self._on_progress(JOBS_PER_PROGRESS)
 
