@@ -133,6 +133,7 @@ class Attempt(Struct, omit_defaults=True):
     stopping: Stopping | None = None
     outcome: Outcome | None = None
     excused: bool = False  # it failed through no fault of the job, so another attempt is free
+    unconfirmed: bool = False  # known only from a backup, so it must never be ordered again
     ended_ms: int | None = None
 
 
@@ -154,8 +155,11 @@ class Job(Struct, omit_defaults=True, gc=False):
     owner: str
     spec: JobSpec
     submitted_ms: int
+    groups: tuple[str, ...] = ()  # the owner's
+    priority_by_admin: bool = False  # then it ranks against everyone's jobs, not only the owner's
     state: State = State.PENDING
-    held: bool = False
+    held: bool = False  # of `unstarted`; a task with a record has its own state
+    note: str | None = None  # why it is held, when nobody asked for that
     unstarted: Indices = ONLY_TASK  # tasks that wait and have no record
     skipped: Indices = ()  # tasks that were cancelled and have no record
     awaited: tuple[Dependency, ...] = ()  # what `spec.after` still lacked at submission

@@ -206,7 +206,7 @@ class UsageQuery(Message):
 
 
 class UserUsage(Answer):
-    """Totals over the tasks that ended in the period."""
+    """Totals over the attempts that ended in the period."""
 
     owner: str
     tasks: int

@@ -1,0 +1,48 @@
+"""`broker backup` and `broker restore`, on the head node."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from broker_daemon.cli.common import chosen_config
+from broker_daemon.cli.output import counted, line
+
+StateFolder = Annotated[
+    Path | None, typer.Option("--dir", help="The folder of a `broker up`, in place of the daemon's settings.")
+]
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="The file to write.")], folder: StateFolder = None
+) -> None:
+    """Copy the site's state to a file, also while the daemon runs."""
+    from broker_daemon.store.backups import back_up
+
+    back_up(_state_folder(folder), file, time.time_ns() // 10**6)
+    line(f"Wrote {file}. It holds users' commands and environments, so keep it private.")
+
+
+def restore(file: Annotated[Path, typer.Argument(help="A backup.")], folder: StateFolder = None) -> None:
+    """Bring a backup back, with the daemon stopped. Nothing runs twice: unfinished jobs are held."""
+    from broker_daemon.store import backups
+
+    restored = backups.restore(file, _state_folder(folder), time.time_ns() // 10**6)
+    line(f"Restored {file}. The next job will be {restored.next_job_id}.")
+    if restored.unfinished_jobs:
+        line(
+            f"It has {counted(restored.unfinished_jobs, 'unfinished job')}. Those that no agent reports stay "
+            "held, since they may have run: see `broker jobs --state held`, then release or cancel them."
+        )
+    if restored.set_aside:
+        line(f"The database that was there is now {restored.set_aside}.")
+
+
+def _state_folder(up_folder: Path | None) -> Path:
+    from broker_daemon.cli.up import STATE_FOLDER
+    from broker_daemon.config.daemon import DEFAULT_DAEMON_CONFIG, load_daemon_config
+
+    if up_folder:
+        return up_folder / STATE_FOLDER
+    return load_daemon_config(chosen_config() or DEFAULT_DAEMON_CONFIG).state_dir

@@ -1,0 +1,68 @@
+"""The daemon's settings file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
+
+from broker_daemon.collector.settings import CollectorSettings
+from broker_daemon.config.files import load_toml
+from broker_daemon.config.login import SYSTEM_FOLDER
+from broker_daemon.config.policies import PolicySettings, build_chains, build_order
+from broker_daemon.core.settings import JobSettings, SiteSettings
+from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.units import parse_duration_s
+from broker_daemon.planner.settings import PlannerSettings
+
+DAEMON_FILE = "daemon.toml"
+DEFAULT_DAEMON_CONFIG = SYSTEM_FOLDER / DAEMON_FILE
+
+
+class RequestLimits(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[limits]` table. Each holds for one login."""
+
+    requests_per_s: Annotated[int, Meta(ge=1)] = 100_000  # beyond it, requests wait their turn
+    waiting_requests: Annotated[int, Meta(ge=1)] = 50_000  # beyond these two, they are refused as `busy`
+    waiting_mb: Annotated[int, Meta(ge=8)] = 64
+
+
+class DaemonConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    login: Path | None = None  # `broker serve` needs both; `broker up` has its own server
+    probe_login: Path | None = None
+    state_dir: Path = Path("/var/lib/broker")
+    admins: tuple[str, ...] = ()  # users, and groups as @name
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    keep_history: str | None = None  # a duration; none keeps everything
+    jobs: JobSettings = field(default_factory=JobSettings)
+    policies: PolicySettings = field(default_factory=PolicySettings)
+    planner: PlannerSettings = field(default_factory=PlannerSettings)
+    collector: CollectorSettings = field(default_factory=CollectorSettings)
+    limits: RequestLimits = field(default_factory=RequestLimits)
+
+    def __post_init__(self) -> None:
+        if self.keep_history_ms == 0:
+            raise BrokerError("keep_history cannot be zero. Leave it out to keep everything.")
+
+    @property
+    def keep_history_ms(self) -> int | None:
+        return None if self.keep_history is None else 1000 * parse_duration_s(self.keep_history)
+
+    def site_settings(self, name: str) -> SiteSettings:
+        chains, order = build_chains(self.policies), build_order(self.policies.order)
+        return SiteSettings(name, self.jobs, self.planner, self.collector, chains, order)
+
+
+def load_daemon_config(path: Path) -> DaemonConfig:
+    """Relative paths in the file start from its folder."""
+    config, folder = load_toml(path, DaemonConfig), path.absolute().parent
+    try:
+        config.site_settings("trial")
+    except BrokerError as error:
+        raise BrokerError(f"{path}: {error}") from None
+    return replace(
+        config,
+        login=config.login and folder / config.login,
+        probe_login=config.probe_login and folder / config.probe_login,
+        state_dir=folder / config.state_dir,
+    )

@@ -1,0 +1,72 @@
+"""From the names in the `[policies]` table to policies: ours, and those of other packages."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.spelling import did_you_mean, quoted
+from broker_daemon.planner.order import QueueOrder
+from broker_daemon.policies.acceptance import ACCEPTANCE_POLICIES
+from broker_daemon.policies.chains import Chains
+from broker_daemon.policies.location import LOCATION_POLICIES
+from broker_daemon.policies.order import DEFAULT_ORDER, ORDERS
+
+Choice = str | dict[str, Any]  # a name, or a table of `policy` and its parameters
+
+
+class PolicySettings(Struct, frozen=True, forbid_unknown_fields=True):
+    acceptance: tuple[Choice, ...] = ("fits", "queue_limit")
+    location: tuple[Choice, ...] = ("local",)
+    order: Choice = DEFAULT_ORDER
+
+
+def build_chains(settings: PolicySettings) -> Chains:
+    return Chains(
+        acceptance=_chain("acceptance", ACCEPTANCE_POLICIES, settings.acceptance),
+        location=_chain("location", LOCATION_POLICIES, settings.location),
+    )
+
+
+def build_order(choice: Choice) -> QueueOrder:
+    order: QueueOrder = _build("order", ORDERS, choice)[1]
+    return order
+
+
+def _chain(kind: str, built_in: Mapping[str, Any], choices: Sequence[Choice]) -> list[tuple[str, Any]]:
+    return [_build(kind, built_in, choice) for choice in choices]
+
+
+def _build(kind: str, built_in: Mapping[str, Any], choice: Choice) -> tuple[str, Any]:
+    parameters = {"policy": choice} if isinstance(choice, str) else dict(choice)
+    name = parameters.pop("policy", None)
+    if not isinstance(name, str):
+        raise BrokerError(
+            f'Each table in policies.{kind} needs a key such as policy = "{next(iter(built_in))}".'
+        )
+    factory = built_in.get(name) or _from_entry_point(kind, name, built_in)
+    fields = getattr(factory, "__struct_encode_fields__", None)
+    for key in parameters.keys() - fields if fields is not None else ():
+        raise BrokerError(
+            f"The {kind} policy {name} has no parameter {quoted(key)}.{did_you_mean(key, fields or ())}"
+        )
+    try:
+        return name, factory(**parameters) if fields is None else msgspec.convert(parameters, factory)
+    except (BrokerError, TypeError, ValueError) as error:
+        raise BrokerError(f"In the {kind} policy {name}: {error}") from None
+
+
+def _from_entry_point(kind: str, name: str, built_in: Mapping[str, Any]) -> Any:
+    from importlib.metadata import entry_points  # slow, and most sites never need it
+
+    installed = entry_points(group=f"broker_daemon.{kind}")
+    if name not in installed.names:
+        known = [*built_in, *installed.names]
+        hint = did_you_mean(name, known) or f" There are: {', '.join(known)}."
+        raise BrokerError(f"There is no {kind} policy {quoted(name)}.{hint}")
+    try:
+        return installed[name].load()
+    except Exception as error:
+        raise BrokerError(f"The {kind} policy {name} cannot be loaded: {error!r}") from None

@@ -1,0 +1,138 @@
+"""What hosts report, and their silence. The rules are in `protocol.agents`."""
+
+from broker_daemon.core.attempts import RESTORED, Attempts, attempt_of
+from broker_daemon.core.events import Handlers
+from broker_daemon.core.roster import Host, Roster
+from broker_daemon.core.state import SiteState
+from broker_daemon.model.jobs import Attempt, State
+from broker_daemon.model.needs import Grant, Needs
+from broker_daemon.model.principals import Caller
+from broker_daemon.model.units import parse_duration_s
+from broker_daemon.planner.planner import Planner
+from broker_daemon.protocol.agents import HEARTBEAT_S, REPORT, Orders, Report, Running, Stop
+from broker_daemon.protocol.envelope import Empty
+
+# Two agents under one name must not take the host from each other by turns.
+TAKEOVER_SILENCE_MS = 2500 * HEARTBEAT_S
+_NOBODY = ""
+
+
+class Reports:
+    def __init__(self, state: SiteState, planner: Planner, roster: Roster, attempts: Attempts) -> None:
+        self._state = state
+        self._planner = planner
+        self._roster = roster
+        self._attempts = attempts
+
+    def handlers(self) -> Handlers:
+        return {REPORT: self._on_report}
+
+    def ask_everyone(self) -> None:
+        for host in self._roster.hosts.values():
+            self._roster.orders(host).report_fully = True
+
+    def notice_silence(self) -> None:
+        settings = self._state.settings
+        lease_ms = 1000 * parse_duration_s(settings.jobs.lease)
+        for host in self._roster.hosts.values():
+            silence_ms = self._roster.silence_ms(host)
+            if silence_ms > 1000 * settings.silence_s:
+                self._roster.set_contact(host, False, ": it is silent")
+                if host.tasks and silence_ms > lease_ms:
+                    self._attempts.lose_overdue(host)
+
+    def _on_report(self, caller: Caller, report: Report, now_ms: int) -> Empty:
+        host = self._roster.known(caller.principal.name)
+        if report.heard > (host.epoch, host.sequence):  # it has obeyed a daemon whose clock was ahead
+            host.epoch, host.sequence, host.asked_who = report.heard[0] + 1, 0, None
+        for ended in report.exits:
+            if ended.attempt in host.tasks:
+                attempt_of(host.tasks[ended.attempt]).unconfirmed = False
+                self._attempts.exited(host, ended)
+            elif ended.attempt in host.strays:
+                self._planner.release(host.strays.pop(ended.attempt), now_ms)
+        if report.journal != host.record.journal and not self._switch_journal(host, report):
+            return Empty()
+        host.heard_listened_ms, host.heard_ms = self._state.listened_ms, now_ms
+        host.clock_ms, host.asked_who = report.clock_ms, None
+        self._roster.orders(host).forget += [ended.attempt for ended in report.exits]
+        if report.leaving:
+            self._roster.set_contact(host, False, ": its agent stopped")
+        elif report.running is not None and report.heard[0] == host.epoch:
+            self._reconcile(host, report, report.running)
+        elif not host.in_contact:
+            self._roster.orders(host).report_fully = True
+        return Empty()
+
+    def _switch_journal(self, host: Host, report: Report) -> bool:
+        """Believe a new journal only once it has answered a fresh question, so that a late copy cannot."""
+        if host.in_contact and self._roster.silence_ms(host) < TAKEOVER_SILENCE_MS:
+            refusal = f"Another agent was running as host {host.name} a moment ago. Stop one of the two."
+            self._roster.send_now(host, Orders(0, 0, report.journal, refusal=refusal))
+            return False
+        if host.asked_who is None or report.running is None or report.heard < (host.epoch, host.asked_who):
+            self._roster.send_now(host, Orders(0, 0, _NOBODY, report_fully=True))
+            host.asked_who = host.asked_who or host.sequence
+            return False
+        for task in list(host.tasks.values()):
+            self._attempts.lose(
+                host, task, f"Host {host.name} restarted, and has no record of the job's end."
+            )
+        self._roster.discard_orders(host)
+        host.record.journal = report.journal
+        self._roster.save(host)
+        return True
+
+    def _reconcile(self, host: Host, report: Report, running: list[Running]) -> None:
+        by_attempt = {each.attempt: each for each in running}
+        for task in list(host.tasks.values()):
+            attempt = attempt_of(task)
+            known = by_attempt.pop(attempt.id, None)
+            if attempt.unconfirmed and known is None:
+                self._attempts.lose(host, task, RESTORED)
+                continue
+            if attempt.unconfirmed:
+                attempt.unconfirmed = False
+                self._state.ledger.touch(self._state.ledger.jobs[task.job_id], task)
+            if known is None or attempt.stopping or attempt.outcome:
+                self._attempts.order(host, task)
+            elif attempt.time_limit_s not in (None, known.time_limit_s):
+                self._roster.orders(host).limits.append((attempt.id, attempt.time_limit_s or 0))
+        for attempt_id in host.strays.keys() - by_attempt.keys():
+            self._planner.release(host.strays.pop(attempt_id), self._state.now_ms)
+        for stray in by_attempt.values():
+            self._meet_stray(host, stray)
+        if host.unhealthy != report.unhealthy:
+            host.unhealthy = report.unhealthy
+            self._state.notices.append(f"Host {host.name} is {report.unhealthy or 'healthy again'}")
+            self._roster.refresh(host)
+        self._roster.set_contact(host, True)
+
+    def _meet_stray(self, host: Host, stray: Running) -> None:
+        """Stop an attempt that was fenced off, but not one that only our records lack. Book either."""
+        if not self._state.is_forgotten(stray.attempt):
+            self._roster.orders(host).stop.append(Stop(stray.attempt, "given up as lost"))
+        elif self._adopt(host, stray):
+            return
+        if stray.attempt not in host.strays and host.record.capacity:
+            grants = (Grant(host.name, stray.resources),)
+            host.strays[stray.attempt] = self._planner.restore(
+                stray.job_id, _NOBODY, (), Needs(), grants, self._state.now_ms, stray.time_limit_s, 0.0
+            )
+
+    def _adopt(self, host: Host, stray: Running) -> bool:
+        """Follow a task that was waiting in the restored backup, and has started since."""
+        ledger, index = self._state.ledger, stray.index or 0
+        job = ledger.jobs.get(stray.job_id)
+        if job is None or job.note != RESTORED or job.spec.needs.resources or stray.attempt in host.strays:
+            return False
+        ledger.record(job, ((index, index, 1),))
+        task = ledger.live_tasks(job.id).get(index)
+        if task is None or task.state is not State.HELD:
+            return False
+        grants = (Grant(host.name, stray.resources),)
+        attempt = Attempt(stray.attempt, stray.number, grants, self._state.now_ms, stray.time_limit_s)
+        attempt.hosts_left = (host.name,)
+        ledger.start(job, task, attempt)
+        self._attempts.resume(task)
+        return True

@@ -1,0 +1,225 @@
+"""What owners and admins do to jobs: cancel, hold, release, requeue, signal, update."""
+
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from functools import partial
+
+from msgspec.structs import replace
+
+from broker_daemon.core.attempts import Attempts, attempt_of
+from broker_daemon.core.dependencies import Dependencies, recall_for
+from broker_daemon.core.descriptions import needs_from, shared
+from broker_daemon.core.events import Handlers
+from broker_daemon.core.offers import Offers
+from broker_daemon.core.records import History, Recall, Which
+from broker_daemon.core.roster import Roster
+from broker_daemon.core.state import SiteState
+from broker_daemon.model import indices
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.ids import Selector
+from broker_daemon.model.indices import Indices
+from broker_daemon.model.jobs import Job, Outcome, State, Stopping, Task
+from broker_daemon.model.principals import Caller
+from broker_daemon.protocol import jobs as messages
+from broker_daemon.protocol.agents import Signal
+from broker_daemon.protocol.jobs import Requeue, SendSignal, Steer, Steered, Update
+
+# Holding part of an array gives each of those tasks a record.
+MAX_TASKS_HELD_SINGLY = 100_000
+
+Action = Callable[[Job, Indices | None], bool]  # whether it changed anything
+
+
+def recalls(request: Steer | Requeue | SendSignal | Update, history: History) -> list[Recall]:
+    selectors = [
+        Selector.parse(text) for text in ([request.id] if isinstance(request, Update) else request.ids)
+    ]
+    if not isinstance(request, Requeue):
+        return [Recall(selector.job_id) for selector in selectors]
+    which = Which.UNSUCCESSFUL if request.only else Which.ALL
+    known = [history.jobs[selector.job_id] for selector in selectors if selector.job_id in history.jobs]
+    return [
+        *(Recall(selector.job_id, which, selector.tasks) for selector in selectors),
+        *(recall_for(dependency) for job in known for dependency in job.spec.after),
+    ]
+
+
+class Steering:
+    def __init__(
+        self, state: SiteState, roster: Roster, attempts: Attempts, dependencies: Dependencies, offers: Offers
+    ) -> None:
+        self._state = state
+        self._ledger = state.ledger
+        self._roster = roster
+        self._attempts = attempts
+        self._dependencies = dependencies
+        self._offers = offers
+
+    def handlers(self) -> Handlers:
+        return {
+            messages.CANCEL: partial(self._steer, self._cancel),
+            messages.HOLD: partial(self._steer, self._hold),
+            messages.RELEASE: partial(self._steer, self._release),
+            messages.REQUEUE: lambda caller, request, _: self._each(
+                caller, request.ids, partial(self._requeue, request.only is not None)
+            ),
+            messages.SIGNAL: lambda caller, request, _: self._each(
+                caller, request.ids, partial(self._signal, request)
+            ),
+            messages.UPDATE: self._update,
+        }
+
+    def _steer(
+        self,
+        action: Callable[[Caller, Steer, Job, Indices | None], bool],
+        caller: Caller,
+        request: Steer,
+        _: int,
+    ) -> Steered:
+        def if_matching(job: Job, chosen: Indices | None) -> bool:
+            return _matches(job, request) and action(caller, request, job, chosen)
+
+        if request.ids:
+            return self._each(caller, request.ids, if_matching)
+        owner = request.owner or caller.principal.name
+        if not caller.may_steer(owner):
+            raise BrokerError(f"Only {owner} and admins may steer {owner}'s jobs.", Code.FORBIDDEN)
+        # Newest first, so that a pipeline's later jobs are cancelled and not set off by the earlier ones.
+        owned = [job for job in reversed(self._ledger.jobs.values()) if job.owner == owner]
+        return Steered(sum(if_matching(job, None) for job in owned), [])
+
+    def _each(self, caller: Caller, ids: Iterable[str | int], action: Action) -> Steered:
+        """One id that cannot be steered does not stop the others."""
+        steered = Steered(0, [])
+        for selector in [Selector.parse(text) for text in ids]:
+            try:
+                steered.changed += action(self._steerable(caller, selector), selector.tasks)
+            except BrokerError as error:
+                steered.problems.append(str(error))
+        return steered
+
+    def _steerable(self, caller: Caller, selector: Selector) -> Job:
+        job = self._ledger.find(selector.job_id)
+        if not caller.may_steer(job.owner):
+            raise BrokerError(f"Job {job.id} belongs to {job.owner}.", Code.FORBIDDEN)
+        if selector.tasks and not indices.split(job.spec.array or (), selector.tasks)[0]:
+            raise BrokerError(f"There is no task {selector}.", Code.NOT_FOUND)
+        return job
+
+    def _cancel(self, caller: Caller, request: Steer, job: Job, chosen: Indices | None) -> bool:
+        """Cancelling what has ended is no error: the caller has what they wanted."""
+        outcome, now_ms = Outcome(message=f"Cancelled by {caller.principal.name}."), self._state.now_ms
+        tasks = [task for task in self._ledger.live_among(job, chosen) if _in_states(task.state, request)]
+        for task in tasks:
+            if task.state is State.RUNNING:
+                self._attempts.stop(job, task, Stopping.CANCEL)
+            else:
+                self._ledger.end(job, task, State.CANCELLED, outcome, now_ms)
+        unstarted_too = _in_states(State.HELD if job.held else State.PENDING, request)
+        return (unstarted_too and self._ledger.skip(job, chosen, outcome, now_ms)) or bool(tasks)
+
+    def _hold(self, caller: Caller, request: Steer, job: Job, chosen: Indices | None) -> bool:
+        return self._set_held(request, job, chosen, State.PENDING, State.HELD)
+
+    def _release(self, caller: Caller, request: Steer, job: Job, chosen: Indices | None) -> bool:
+        return self._set_held(request, job, chosen, State.HELD, State.PENDING)
+
+    def _set_held(self, request: Steer, job: Job, chosen: Indices | None, old: State, new: State) -> bool:
+        if not _in_states(old, request):
+            return False
+        if chosen:
+            if indices.count(indices.split(job.unstarted, chosen)[0]) > MAX_TASKS_HELD_SINGLY:
+                raise BrokerError(
+                    f"Name the whole of job {job.id}, or at most {MAX_TASKS_HELD_SINGLY:,} tasks."
+                )
+            self._ledger.record(job, chosen)
+        waiting = [task for task in self._ledger.live_among(job, chosen) if task.state is not State.RUNNING]
+        if not waiting and (chosen or not job.unstarted):
+            if request.ids and (new is State.HELD or job.id not in self._ledger.jobs):
+                raise BrokerError(f"Job {Selector(job.id, chosen)} is not waiting.", Code.CONFLICT)
+            if not job.held:
+                return False
+        changed = [task for task in waiting if task.state is old]
+        for task in changed:
+            self._ledger.move(job, task, new)
+        if chosen or (job.held == (new is State.HELD) and not changed):
+            return bool(changed)
+        job.held, job.note = new is State.HELD, None
+        self._ledger.touch(job)
+        return True
+
+    def _requeue(self, only_failed: bool, job: Job, chosen: Indices | None) -> bool:
+        if job.spec.launch.interactive:
+            raise BrokerError(f"Job {job.id} is interactive, so it cannot run again.", Code.CONFLICT)
+        ended = [
+            task
+            for task in self._ledger.ended_tasks(job.id).values()
+            if (not chosen or indices.contains(chosen, task.index))
+            and not (only_failed and task.state is State.SUCCEEDED)
+        ]
+        skipped = indices.split(job.skipped, chosen)[0] if chosen else job.skipped
+        running = [] if only_failed else self._running(job, chosen)
+        if ended or skipped:
+            self._offers.judge(job, job.spec.needs)
+            self._dependencies.check(job.spec)
+        for task in running:
+            self._attempts.stop(job, task, Stopping.REQUEUE)
+        if ended or skipped:
+            self._ledger.reopen(job, ended, skipped)
+            self._dependencies.admit(job, self._state.now_ms)
+        return bool(ended or skipped or running)
+
+    def _signal(self, request: SendSignal, job: Job, chosen: Indices | None) -> bool:
+        running = self._running(job, chosen)
+        if not running:
+            raise BrokerError(f"Job {Selector(job.id, chosen)} is not running.", Code.CONFLICT)
+        for attempt in map(attempt_of, running):
+            for name in attempt.hosts_left:
+                orders = self._roster.orders(self._roster.hosts[name])
+                orders.signal.append(Signal(attempt.id, request.signal, request.to_steps))
+        return True
+
+    def _update(self, caller: Caller, request: Update, now_ms: int) -> Steered:
+        selector = Selector.parse(request.id)
+        job = self._steerable(caller, selector)
+        if job.id not in self._ledger.jobs:
+            raise BrokerError(f"Job {job.id} has ended.", Code.CONFLICT)
+        needs, running = needs_from(request, job.spec.needs), self._running(job, selector.tasks)
+        waits = bool(job.unstarted) or len(self._ledger.live_tasks(job.id)) > job.running
+        extends = caller.is_admin and request == Update(id=request.id, time=request.time) and request.time
+        if selector.tasks and not (extends and running):
+            raise BrokerError(f"The waiting tasks of an array share one request. Update job {job.id} whole.")
+        if not waits and not extends:
+            raise BrokerError(
+                f"Job {job.id} is running. Only an admin can change it now, and only its time limit.",
+                Code.CONFLICT,
+            )
+        if waits and not selector.tasks:
+            self._offers.judge(job, needs)
+        if extends and needs.time_limit_s:
+            for task in running:
+                self._attempts.set_limit(job, task, needs.time_limit_s)
+        if not selector.tasks:
+            priority = job.spec.priority if request.priority is None else request.priority
+            job.spec = replace(
+                job.spec, needs=shared(needs), name=request.name or job.spec.name, priority=priority
+            )
+            if request.priority is not None:
+                job.priority_by_admin = caller.is_admin and priority != 0
+            self._ledger.touch(job)
+        return Steered(1, [])
+
+    def _running(self, job: Job, chosen: Indices | None) -> list[Task]:
+        return [task for task in self._ledger.live_among(job, chosen) if task.state is State.RUNNING]
+
+
+def _in_states(state: State, request: Steer) -> bool:
+    return not request.states or state in request.states
+
+
+def _matches(job: Job, request: Steer) -> bool:
+    return (
+        request.owner in (None, job.owner)
+        and request.queue in (None, job.spec.needs.queue)
+        and (request.name is None or fnmatchcase(job.spec.name, request.name.replace("[", "[[]")))
+    )

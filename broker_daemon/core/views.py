@@ -1,0 +1,165 @@
+"""Jobs as users see them. Others see a job's shape and state, never its command or what it said."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from broker_daemon.model import indices
+from broker_daemon.model.ids import Selector
+from broker_daemon.model.indices import Indices
+from broker_daemon.model.jobs import ENDED, Attempt, Item, Job, Outcome, Reason, State, Task
+from broker_daemon.model.needs import CPUS, GPUS, MEMORY
+from broker_daemon.model.principals import Caller
+from broker_daemon.model.templates import output_path
+from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
+
+_NO_OUTCOME = Outcome()
+
+
+class Viewer:
+    def __init__(
+        self,
+        caller: Caller,
+        is_out_of_contact: Callable[[str], bool],
+        live_tasks: Callable[[int], Mapping[int, Task]],
+    ) -> None:
+        self._caller = caller
+        self._is_out_of_contact = is_out_of_contact
+        self._live_tasks = live_tasks
+
+    def job(self, job: Job, only_task: Task | None) -> JobStatus:
+        """A whole job. `only_task` is the record, if any, of a job that is not an array."""
+        if only_task:
+            return self.task(job, only_task)
+        status = self._status(job, str(job.id), job.state, job.outcome)
+        status.started_ms, status.ended_ms = job.started_ms, job.ended_ms
+        if job.spec.array:
+            status.tasks = self._count_tasks(job)
+            status.cpu_ms = status.peak_memory_kb = 0
+        return status
+
+    def task(self, job: Job, task: Task) -> JobStatus:
+        status = self._status(job, job.id_of(task.index), task.state, task.outcome)
+        status.ended_ms, attempt = task.ended_ms, task.attempt
+        if attempt and task.state not in (State.PENDING, State.HELD):
+            status.hosts = tuple([grant.host for grant in attempt.grants])
+            status.started_ms, status.time_limit_s = attempt.started_ms, attempt.time_limit_s
+            status.cpus, status.memory_mb, status.gpus = (
+                held(attempt, name) for name in (CPUS, MEMORY, GPUS)
+            )
+            status.out_of_contact = any(map(self._is_out_of_contact, attempt.hosts_left))
+        elif task.memory_mb:
+            status.memory_mb = task.memory_mb
+        return status
+
+    def unrecorded(self, job: Job, chosen: Indices | None) -> list[JobStatus]:
+        """A row for those of the chosen tasks that wait, and one for those cancelled before they started."""
+        rows = []
+        waiting, skipped = (
+            indices.split(each, chosen)[0] if chosen else each for each in (job.unstarted, job.skipped)
+        )
+        if skipped:
+            outcome = job.outcome if job.outcome and job.outcome.reason in (None, Reason.DEPENDENCY) else None
+            rows.append(self._status(job, str(Selector(job.id, skipped)), State.CANCELLED, outcome))
+            rows[0].ended_ms = job.ended_ms
+        if waiting:
+            state = State.HELD if job.held else State.PENDING
+            rows.append(self._status(job, str(Selector(job.id, waiting)), state, None))
+        return rows
+
+    def detail(self, job: Job, status: JobStatus, task: Task | None, item: Item | None) -> JobDetail:
+        spec, is_own = job.spec, self._caller.may_steer(job.owner)
+        attempts = [*task.earlier, task.attempt] if task and task.attempt else []
+        cap = f"%{spec.max_running}" if spec.max_running else ""
+        detail = JobDetail(
+            **msgspec.structs.asdict(status),
+            array=indices.format_indices(spec.array) + cap if spec.array else None,
+            priority=spec.priority,
+            after=tuple(map(str, spec.after)),
+            retries=spec.retries,
+            resources=spec.needs.resources,
+            reservation=spec.needs.reservation,
+            attempts=tuple(_attempt_view(attempt, is_own) for attempt in attempts),
+        )
+        if is_own:
+            detail.command = spec.launch.command + (item.arguments if item else ())
+            detail.directory = spec.launch.directory
+            detail.stdout, detail.stderr = output_paths(job, task, item)
+            detail.require, detail.rank = spec.needs.require, spec.needs.rank
+            detail.attributes = dict(spec.needs.attributes)
+        return detail
+
+    def _status(self, job: Job, name: str, state: State, outcome: Outcome | None) -> JobStatus:
+        needs, ending = job.spec.needs, outcome if outcome and state in ENDED else _NO_OUTCOME
+        message = ending.message or _waits_for(job, state)
+        memory_mb = needs.memory_per_cpu_mb * needs.cpus if needs.memory_per_cpu_mb else needs.memory_mb
+        return JobStatus(
+            name,
+            job.spec.name,
+            job.owner,
+            state,
+            ending.reason,
+            ending.exit_code,
+            ending.signal,
+            message if message and self._caller.may_steer(job.owner) else None,
+            (),
+            needs.queue,
+            needs.cpus,
+            memory_mb,
+            needs.gpus,
+            needs.time_limit_s,
+            job.submitted_ms,
+            None,
+            None,
+            ending.cpu_ms,
+            ending.peak_memory_kb,
+        )
+
+    def _count_tasks(self, job: Job) -> dict[State, int]:
+        counts: dict[State, Any] = dict.fromkeys(State, 0)
+        counts.update(
+            {State.SUCCEEDED: job.succeeded, State.FAILED: job.failed, State.CANCELLED: job.cancelled}
+        )
+        counts[State.RUNNING] = job.running
+        held_singly = sum(task.state is State.HELD for task in self._live_tasks(job.id).values())
+        waiting = indices.count(job.indices) - sum(counts.values())
+        counts[State.HELD] = min(waiting, held_singly + (indices.count(job.unstarted) if job.held else 0))
+        counts[State.PENDING] = waiting - counts[State.HELD]
+        return {state: count for state, count in counts.items() if count}
+
+
+def held(attempt: Attempt, resource: str) -> int:
+    return sum([grant.resources.get(resource, 0) for grant in attempt.grants])
+
+
+def output_paths(job: Job, task: Task | None, item: Item | None) -> tuple[str, str | None]:
+    """Until a task has a host its paths are not all known, and stay as they were written."""
+    launch = job.spec.launch
+    stdout, stderr = (item and item.stdout) or launch.stdout, (item and item.stderr) or launch.stderr
+    if task is None or task.attempt is None:
+        return stdout, stderr
+    index, host = task.index if job.spec.array else None, task.attempt.grants[0].host
+
+    def filled(template: str) -> str:
+        return output_path(
+            template, job_id=job.id, index=index, name=job.spec.name, user=job.owner, host=host
+        )
+
+    return filled(stdout), stderr and filled(stderr)
+
+
+def _waits_for(job: Job, state: State) -> str | None:
+    if state is State.HELD:
+        return job.note
+    if state is State.PENDING and job.awaited:
+        more = f" and {len(job.awaited) - 3:,} more" if len(job.awaited) > 3 else ""
+        return f"Runs after {', '.join(map(str, job.awaited[:3]))}{more}."
+    return None
+
+
+def _attempt_view(attempt: Attempt, is_own: bool) -> AttemptView:
+    outcome = attempt.outcome or _NO_OUTCOME
+    message = outcome.message if is_own else None
+    times = attempt.started_ms, attempt.ended_ms
+    return AttemptView(attempt.number, attempt.grants, *times, outcome.reason, outcome.exit_code, message)

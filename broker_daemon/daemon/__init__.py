@@ -1,0 +1,1 @@
+"""The services of the head node, around the core of a site."""

@@ -1,0 +1,54 @@
+"""Who a login is on this site, and whether it may ask for something."""
+
+import grp
+import os
+import pwd
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.principals import Caller, Kind, Principal
+from broker_daemon.protocol.envelope import Operation
+
+REMEMBERED_S = 60  # a directory service can be slow, and groups seldom change
+
+
+class Callers:
+    def __init__(self, admins: Sequence[str]) -> None:
+        self._admins = frozenset(admins)
+        self._known: dict[Principal, Caller] = {}
+        self._fresh_until = 0.0
+
+    def identify(self, principal: Principal) -> Caller:
+        if principal.kind is not Kind.USER:
+            return Caller(principal)
+        if time.monotonic() > self._fresh_until:
+            self._known.clear()
+            self._fresh_until = time.monotonic() + REMEMBERED_S
+        if principal not in self._known:
+            groups = _groups_of(principal.name)
+            is_admin = not self._admins.isdisjoint([principal.name, *(f"@{group}" for group in groups)])
+            self._known[principal] = Caller(principal, is_admin, groups)
+        return self._known[principal]
+
+
+def authorise(caller: Caller, operation: Operation[Any, Any]) -> None:
+    if caller.principal.kind not in operation.senders:
+        raise BrokerError(f"A {caller.principal.kind} login cannot use {operation.name}.", Code.FORBIDDEN)
+    if operation.admins_only and not caller.is_admin:
+        raise BrokerError(
+            f"Only admins may use {operation.name}, and the daemon's settings do not name {caller.principal.name}.",
+            Code.FORBIDDEN,
+        )
+
+
+def _groups_of(user: str) -> tuple[str, ...]:
+    """The primary group comes first. A user whom the head node does not know has none."""
+    names = []
+    with suppress(KeyError):
+        for group_id in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
+            with suppress(KeyError):
+                names.append(grp.getgrgid(group_id).gr_name)
+    return tuple(names)

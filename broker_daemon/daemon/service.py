@@ -1,0 +1,184 @@
+"""The daemon's loop: take what has arrived, turn the core, commit, and only then publish.
+
+Whatever arrives during a commit shares the next one, so the slower the disk, the larger the groups.
+"""
+
+import asyncio
+import gc
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from zlib import crc32
+
+from broker_daemon.bus import Bus
+from broker_daemon.bus.service import notify
+from broker_daemon.config.daemon import DaemonConfig
+from broker_daemon.core.events import Effects, Request, Turn
+from broker_daemon.core.site import Site
+from broker_daemon.daemon.callers import Callers, authorise
+from broker_daemon.daemon.clock import ListeningClock, now_ms
+from broker_daemon.daemon.inbox import Inbox
+from broker_daemon.daemon.outbox import Address, Outbox
+from broker_daemon.daemon.reads import Reads
+from broker_daemon.daemon.storage import Storage
+from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.principals import Caller, Kind, Principal
+from broker_daemon.protocol.agents import Orders
+from broker_daemon.protocol.catalog import QUIET
+from broker_daemon.protocol.envelope import Operation
+from broker_daemon.protocol.jobs import ENDED_CHANNEL, MAX_IDS, JobStatus
+from broker_daemon.protocol.topics import from_topic
+from broker_daemon.store.database import Store
+
+log = logging.getLogger(__name__)
+Read = tuple[Address, Caller, Operation[Any, Any], Any]
+
+
+class Daemon:
+    def __init__(
+        self, site_name: str, load_config: Callable[[], DaemonConfig], store: Store, bus: Bus
+    ) -> None:
+        self._site_name = site_name
+        self._load_config = load_config
+        self._bus = bus
+        self._storage = Storage(store)
+        self._clock = ListeningClock()
+        self._woken = asyncio.Event()
+        self._stopping = self._reloading = self._reconnected = False
+        self.connected = asyncio.Event()
+        self._adopt(load_config())
+        self.outbox = Outbox(bus, site_name)
+        self._inbox = Inbox(self._config.limits, self.outbox, self._woken.set)
+        self._reads = Reads(store, self.outbox, lambda: self.site)
+
+    def stop(self) -> None:
+        """`run` returns after the turn in progress."""
+        self._stopping = True
+        self._woken.set()
+
+    def reload(self) -> None:
+        self._reloading = True
+        self._woken.set()
+
+    async def run(self) -> None:
+        await self._turn()  # the new epoch is on disk before anyone hears of it
+        subscriptions = [from_topic(self._site_name, "+", "#")]
+        listening = asyncio.create_task(
+            self._bus.run(subscriptions, self._inbox.receive, self._on_connection)
+        )
+        listening.add_done_callback(lambda _: self.stop())
+        try:
+            while not self._stopping:
+                if self._reloading:
+                    await self._reload()
+                await self._sleep_until(await self._turn())
+            await self._storage.save_soft_state(self.site)
+        finally:
+            self._reads.stop()
+            listening.cancel()
+            with suppress(asyncio.CancelledError):
+                await listening
+
+    def _adopt(self, config: DaemonConfig) -> None:
+        gc.disable()  # every object made here stays, so looking for garbage among them only takes time
+        try:
+            self.site: Site = self._storage.load_site(config.site_settings(self._site_name))
+        finally:
+            gc.enable()
+        self._config, self._callers = config, Callers(config.admins)
+        self._clock.restart()
+        logging.getLogger("broker_daemon").setLevel(config.log_level.upper())
+
+    async def _reload(self) -> None:
+        """Build the core anew from the store, as a start does, so that every setting takes effect."""
+        self._reloading = False
+        await self._storage.save_soft_state(self.site)
+        try:
+            self._adopt(self._load_config())
+        except BrokerError as error:
+            log.error("Kept the old settings. %s", error)
+        else:
+            self._inbox.limits, self._reconnected = self._config.limits, True
+            log.info("Reloaded the settings")
+
+    def _on_connection(self, is_up: bool) -> None:
+        self._clock.set_listening(is_up)
+        notify(f"STATUS={'Serving site ' + self._site_name if is_up else self._bus.problem}")
+        if is_up:
+            self._reconnected = True
+            self._woken.set()
+            self.connected.set()
+        else:
+            self.connected.clear()
+
+    async def _sleep_until(self, wake_ms: int) -> None:
+        delay_s, queued_s = (wake_ms - now_ms()) / 1000, self._inbox.wait_s()
+        delay_s = min(delay_s, 1.0 if queued_s is None else queued_s)
+        timer = asyncio.get_running_loop().call_later(max(delay_s, 0), self._woken.set)
+        if self._woken.is_set():
+            await asyncio.sleep(0)
+        await self._woken.wait()
+        timer.cancel()
+
+    async def _turn(self) -> int:
+        self._woken.clear()
+        addresses, requests, reads = self._take_requests()
+        history = self._storage.history_for(self.site, requests)
+        turn = Turn(now_ms(), self._clock.read_ms(), requests, history, self._reconnected)
+        self._reconnected = False
+        effects = self.site.handle(turn)
+        await self._storage.commit(effects.changes)
+        self._publish(addresses, effects)
+        for read in reads:
+            self._reads.serve(*read)
+        is_tidy = await self._storage.tidy(self.site, self._config.keep_history_ms)
+        return effects.wake_ms if is_tidy else min(effects.wake_ms, turn.now_ms + 20)
+
+    def _take_requests(self) -> tuple[list[Address], list[Request], list[Read]]:
+        addresses: list[Address] = []
+        requests: list[Request] = []
+        reads: list[Read] = []
+        for address, operation, payload in self._inbox.take():
+            caller = self._callers.identify(address.principal)
+            try:
+                authorise(caller, operation)
+                body = operation.decode(payload)
+            except BrokerError as error:
+                self.outbox.refuse(address, error)
+                continue
+            if operation in self._reads.handlers:
+                reads.append((address, caller, operation, body))
+            else:
+                fingerprint = crc32(payload, crc32(operation.name.encode())) if operation.once else 0
+                addresses.append(address)
+                requests.append(Request(caller, operation, body, address.id, fingerprint))
+        return addresses, requests, reads
+
+    def _publish(self, addresses: list[Address], effects: Effects) -> None:
+        for receiver, channel, message in effects.messages:
+            if isinstance(message, Orders):
+                self._storage.attach(message)
+            self.outbox.send(receiver, channel, message)
+        for address, (request, result, error) in zip(addresses, effects.answers, strict=True):
+            if error:
+                self.outbox.refuse(address, error)
+            elif address.client or request.operation not in QUIET:
+                self.outbox.reply(address, result)
+        self._reads.waits.notice(effects.changes.jobs)
+        self._announce_ends(effects)
+        for notice in effects.notices:
+            log.info("%s", notice)
+
+    def _announce_ends(self, effects: Effects) -> None:
+        queries = self._reads.queries
+        by_owner: dict[Principal, list[JobStatus]] = {}
+        for job in effects.ended:
+            if job.spec.notify:
+                owner = Principal(Kind.USER, job.owner)
+                by_owner.setdefault(owner, []).append(
+                    queries.status(queries.viewer(Caller(owner)), job, None)
+                )
+        for owner, statuses in by_owner.items():
+            for first in range(0, len(statuses), MAX_IDS):
+                self.outbox.send(owner, ENDED_CHANNEL, statuses[first : first + MAX_IDS])

@@ -1,0 +1,1 @@
+"""The rules that a site chooses in its configuration."""

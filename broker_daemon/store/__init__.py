@@ -1,0 +1,1 @@
+"""The state of a site, in SQLite."""

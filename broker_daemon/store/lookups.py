@@ -1,0 +1,109 @@
+"""Reads by key. Each takes microseconds, less than the hop to a thread, so they run on the loop."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+
+import msgspec
+
+from broker_daemon.collector.pages import Saved
+from broker_daemon.core.descriptions import shared
+from broker_daemon.core.records import Counters, History, Recall, Receipt, ReceiptKey, Snapshot, Which
+from broker_daemon.model import indices
+from broker_daemon.model.indices import ONLY_TASK, Indices
+from broker_daemon.model.jobs import Item, Job, Task
+from broker_daemon.store import ads
+from broker_daemon.store.rows import decode_counters, decode_host, decode_job, decode_task, encode
+from broker_daemon.store.schema import NOT_ENDED
+
+_EVERY_INDEX: Indices = ((0, 2**62, 1),)
+_CACHED_ATTACHMENTS = 32
+
+
+class Lookups:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.database = database
+        self.attachment = lru_cache(_CACHED_ATTACHMENTS)(self._attachment)
+        self._items = lru_cache(4)(self._decode_items)
+
+    def snapshot(self) -> Snapshot:
+        counters = self.meta("counters")
+        tasks = self.database.execute(
+            f"SELECT record FROM tasks INDEXED BY unfinished_tasks WHERE ended_ms = {NOT_ENDED}"
+        )
+        return Snapshot(
+            decode_counters(counters) if counters else Counters(),
+            list(self._unfinished_jobs()),
+            [decode_task(record) for (record,) in tasks],
+            [decode_host(record) for (record,) in self.database.execute("SELECT record FROM hosts")],
+            self._ads(),
+            self.meta("shares"),
+        )
+
+    def meta(self, key: str) -> bytes | None:
+        row = self.database.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def job(self, job_id: int) -> Job | None:
+        row = self.database.execute("SELECT record FROM jobs WHERE id = ?", (job_id,)).fetchone()
+        return decode_job(row[0]) if row else None
+
+    def task(self, job_id: int, index: int) -> Task | None:
+        return next(self.tasks(job_id, ((index, index, 1),)), None)
+
+    def tasks(self, job_id: int, among: Indices | None, which: Which = Which.ALL) -> Iterator[Task]:
+        sql = "SELECT position, record FROM tasks WHERE job_id = ? AND position BETWEEN ? AND ?"
+        if which is Which.UNSUCCESSFUL:
+            sql += " AND state != 'succeeded'"
+        for span in among or _EVERY_INDEX:
+            for index, record in self.database.execute(sql, (job_id, span[0], span[1])).fetchall():
+                if indices.contains((span,), index):
+                    yield decode_task(record)
+
+    def receipts(self, keys: Sequence[ReceiptKey]) -> dict[ReceiptKey, Receipt]:
+        if not keys:
+            return {}
+        rows = self.database.execute(
+            "SELECT login, receipts.id, fingerprint, answer, at_ms FROM json_each(?) CROSS JOIN receipts "
+            "ON login = json_extract(value, '$[0]') AND receipts.id = json_extract(value, '$[1]')",
+            (encode(keys).decode(),),
+        )
+        return {row[:2]: Receipt(*row[2:]) for row in rows}
+
+    def recall(self, history: History, recalls: Iterable[Recall]) -> None:
+        for job_id, which, among in recalls:
+            if job_id not in history.jobs and (job := self.job(job_id)):
+                history.jobs[job_id] = job
+            if which is not Which.NONE:
+                tasks = history.tasks.setdefault(job_id, {})
+                tasks.update((task.index, task) for task in self.tasks(job_id, among, which))
+
+    def has_attachment(self, digest: str) -> bool:
+        return bool(self.database.execute("SELECT 1 FROM attachments WHERE digest = ?", (digest,)).fetchone())
+
+    def item(self, digest: str | None, index: int | None) -> Item | None:
+        if digest is None or index is None:
+            return None
+        return msgspec.json.decode(self._items(digest)[index], type=Item)
+
+    def _attachment(self, digest: str) -> msgspec.Raw:
+        row = self.database.execute("SELECT content FROM attachments WHERE digest = ?", (digest,)).fetchone()
+        return msgspec.Raw(row[0])
+
+    def _decode_items(self, digest: str) -> dict[int, msgspec.Raw]:
+        return msgspec.json.decode(self._attachment(digest), type=dict[int, msgspec.Raw])
+
+    def _ads(self) -> Iterator[Saved]:
+        yield from ads.loaded(self.database.execute(ads.LOAD))
+
+    def _unfinished_jobs(self) -> Iterator[Job]:
+        for (record,) in self.database.execute(
+            f"SELECT record FROM jobs WHERE ended_ms = {NOT_ENDED} ORDER BY id"
+        ):
+            job = decode_job(record)
+            spec = job.spec
+            job.spec = shared(msgspec.structs.replace(spec, needs=shared(spec.needs)))
+            job.owner, job.groups = shared((job.owner, job.groups))
+            if job.unstarted == ONLY_TASK:
+                job.unstarted = ONLY_TASK
+            yield job
