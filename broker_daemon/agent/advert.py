@@ -1,0 +1,151 @@
+"""The host's ad: what it says, and keeping it alive in the collector."""
+
+import asyncio
+import logging
+import os
+import pwd
+import re
+import time
+
+from broker_daemon import __version__
+from broker_daemon.agent.hardware import Hardware
+from broker_daemon.agent.processes import field_of, read_proc
+from broker_daemon.agent.requests import Requests
+from broker_daemon.classad import ClassAdError, ad_from_json, quote
+from broker_daemon.config.agent import AgentSettings
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.spelling import quoted
+from broker_daemon.model.units import parse_duration_s, parse_size_mb
+from broker_daemon.protocol.ads import MERGE, UPDATE, JsonAd
+
+RENEWALS_PER_LIFETIME = 6
+_RETRY_S = 1.0
+_SET_BY_THE_AGENT = {
+    *("mytype", "name", "machineresources", "cpus", "memory", "gpus", "requirements", "limitsenforcedby"),
+    *("classadlifetime", "daemonstarttime", "updatesequencenumber", "loadavg", "memoryavailable"),
+}
+
+log = logging.getLogger(__name__)
+
+
+def describe_host(name: str, settings: AgentSettings, hardware: Hardware, *, single_user: bool) -> JsonAd:
+    """The attributes that do not change. Raises BrokerError if the settings spoil the ad."""
+    _check_names(settings)
+    requirements = settings.requirements
+    if not single_user and os.getuid() != 0:
+        requirements = f"TARGET.Owner =?= {quote(pwd.getpwuid(os.getuid()).pw_name)} && ({requirements})"
+    assets = {"Cpus": hardware.cpus, "Memory": hardware.memory_mb, "GPUs": len(hardware.gpus)}
+    assets |= settings.resources
+    system = os.uname()
+    found = {
+        "Machine": system.nodename,
+        "OpSys": system.sysname.upper(),
+        "Arch": system.machine.upper(),
+        "KernelVersion": system.release,
+        "BrokerVersion": __version__,
+        "TotalMemory": hardware.total_memory_mb,
+        **_describe_gpus(hardware),
+    }
+    overridden = {key.lower() for key in (*settings.attributes, *settings.resources)}
+    ad = {
+        "MyType": "Machine",
+        "Name": name,
+        **{key: value for key, value in found.items() if key.lower() not in overridden},
+        **settings.attributes,
+        **assets,
+        "MachineResources": " ".join(assets),
+        "Requirements": True if requirements == "true" else f"/Expr({requirements})/",
+        "ClassAdLifetime": parse_duration_s(settings.advertise_every) * RENEWALS_PER_LIFETIME,
+    }
+    try:
+        ad_from_json(ad)
+    except ClassAdError as error:
+        raise BrokerError(f"The agent's 'attributes' or 'requirements' are wrong: {error}") from None
+    return ad
+
+
+def _check_names(settings: AgentSettings) -> None:
+    seen = set()
+    for name in (*settings.resources, *settings.attributes):
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise BrokerError(f"{quoted(name)} cannot name an attribute. Use letters, digits and _.")
+        if name.lower() in _SET_BY_THE_AGENT:
+            raise BrokerError(
+                f"The agent sets {name} itself. Take it out of 'attributes' and 'resources'; "
+                "cpus, memory, gpus and requirements have keys of their own."
+            )
+        if name.lower() in seen:
+            raise BrokerError(f"{name} is given twice in the agent's 'attributes' and 'resources'.")
+        seen.add(name.lower())
+
+
+def _describe_gpus(hardware: Hardware) -> JsonAd:
+    """Of unlike GPUs the least is told, since a job may be given any of them."""
+    gpus = hardware.gpus
+    ad = {
+        "GPUModel": ", ".join(sorted({gpu.model for gpu in gpus if gpu.model})),
+        "GPUMemory": min((parse_size_mb(gpu.memory) for gpu in gpus if gpu.memory), default=None),
+        "GPUCapability": min((gpu.capability for gpu in gpus if gpu.capability), default=None),
+    }
+    return {key: value for key, value in ad.items() if value}
+
+
+def _measure_load() -> JsonAd:
+    available_mb = field_of(read_proc("meminfo"), b"MemAvailable:") // 1024
+    return {"LoadAvg": round(os.getloadavg()[0], 2), "MemoryAvailable": available_mb}
+
+
+class Advertiser:
+    """Renews the ad by merging what changed, so that attributes that a script merged in survive."""
+
+    def __init__(self, ad: JsonAd, every_s: int, requests: Requests) -> None:
+        self.ad = ad
+        self._every_s, self._requests = every_s, requests
+        self._started_s = int(time.time())
+        self._sequence = 0
+        self._told: JsonAd | None = None
+        self._due = asyncio.Event()
+
+    def renew_now(self) -> None:
+        self._due.set()
+
+    async def run(self) -> None:
+        await self._due.wait()
+        while True:
+            self._due.clear()
+            renewal = asyncio.create_task(self._renew_in_time())
+            try:
+                await self._due.wait()
+            finally:
+                renewal.cancel()  # its answer may be one that a daemon that has gone will never send
+
+    async def _renew_in_time(self) -> None:
+        while True:
+            pause_s: float = self._every_s
+            try:
+                await self._renew()
+            except BrokerError as error:
+                if error.code in (Code.OUTCOME_UNKNOWN, Code.BUSY):
+                    pause_s = _RETRY_S
+                else:
+                    log.error("The daemon refuses this host's ad: %s", error)
+            await asyncio.sleep(pause_s)
+
+    async def _renew(self) -> None:
+        ad = self.ad | _measure_load()
+        if (told := self._told) is not None:
+            changed = {key: value for key, value in ad.items() if told.get(key) != value}
+            merged = await self._requests.ask(MERGE, self._stamped(changed))
+            if merged.found and not merged.gap and not merged.late:
+                self._told = ad
+                return
+        self._told = None
+        # A late update is that of an agent that started within the same second as the one before.
+        while (await self._requests.ask(UPDATE, self._stamped(ad))).late:
+            self._started_s += 1
+        self._told = ad
+
+    def _stamped(self, attributes: JsonAd) -> JsonAd:
+        self._sequence += 1
+        stamp = {"DaemonStartTime": self._started_s, "UpdateSequenceNumber": self._sequence}
+        return {"MyType": "Machine", "Name": self.ad["Name"]} | attributes | stamp

@@ -1,0 +1,136 @@
+"""The variables that a job sees."""
+
+import os
+import sys
+
+import msgspec
+
+from broker_daemon.agent.messages import Confinement, Run
+from broker_daemon.agent.shepherd.account import Account
+from broker_daemon.agent.shepherd.failure import LaunchError
+from broker_daemon.agent.shepherd.surroundings import Surroundings, attempt_mark
+from broker_daemon.model.ids import task_id
+from broker_daemon.model.needs import CPUS, MEMORY
+from broker_daemon.model.ostext import from_wire
+from broker_daemon.model.templates import expand
+from broker_daemon.protocol.agents import Start
+from broker_daemon.protocol.calls import SOCKET_VARIABLE
+
+Environment = dict[bytes, bytes]
+
+HOSTFILE_NAME = ".broker-hosts"
+_LOGIN_PATH = b"/usr/local/bin:/usr/bin:/bin"
+_REMOTE_SHELL = os.fsencode(sys.executable) + b" -P -m broker_daemon.client.remote_shell"
+# Open MPI 4 reads the first of each pair, and 5 the second.
+_MPI_HOSTFILE = (b"OMPI_MCA_orte_default_hostfile", b"PRTE_MCA_prte_default_hostfile")
+_MPI_SETTINGS = {
+    b"OMPI_MCA_plm_rsh_agent": _REMOTE_SHELL,
+    b"PRTE_MCA_plm_ssh_agent": _REMOTE_SHELL,
+    b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1",
+    b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1",
+    b"OMPI_MCA_orte_keep_fqdn_hostnames": b"1",
+    b"PRTE_MCA_prte_keep_fqdn_hostnames": b"1",
+    # It would count the job's hardware threads as too few cores to bind to.
+    b"OMPI_MCA_hwloc_base_binding_policy": b"none",
+    b"PRTE_MCA_hwloc_default_binding_policy": b"none",
+}
+
+
+class Environments:
+    """Makes each attempt's environment from the submitter's, of which the last is kept decoded."""
+
+    def __init__(self, account: Account, confinement: Confinement, surroundings: Surroundings) -> None:
+        self._confinement, self._surroundings = confinement, surroundings
+        self._fixed = {
+            b"BROKER_HOST": surroundings.setup.host.encode(),
+            SOCKET_VARIABLE.encode(): surroundings.job_socket,
+            b"CUDA_VISIBLE_DEVICES": ",".join(confinement.gpus).encode(),
+        }
+        name = os.fsencode(account.name)
+        self._login = {b"HOME": account.home, b"SHELL": account.shell, b"USER": name, b"LOGNAME": name}
+        self._login[b"PATH"] = _LOGIN_PATH
+        self._digest: str | None = None
+        self._submitted: Environment = {}
+
+    def of(self, run: Run, directory: bytes) -> Environment:
+        start, tmpdir = run.start, os.fsencode(run.tmpdir)
+        environment = self._base(run).copy()
+        environment[b"PWD"], environment[b"TMPDIR"] = directory, tmpdir
+        if needs_hostfile(start):
+            hostfile = environment[b"BROKER_HOSTFILE"] = b"%b/%b" % (tmpdir, HOSTFILE_NAME.encode())
+            environment = _MPI_SETTINGS | dict.fromkeys(_MPI_HOSTFILE, hostfile) | environment
+        if start.launch.variables:
+            lookup = self._placeholders(run).get
+            environment.update(
+                (from_wire(name), from_wire(expand(value, lookup))) for name, value in start.launch.variables
+            )
+        if start.item:
+            environment.update(decode_variables(start.item.variables))
+        environment.update(self._fixed)
+        environment[b"BROKER_JOB_ID"] = b"%d" % start.job_id
+        if start.index is not None:
+            environment[b"BROKER_TASK_ID"] = b"%d" % start.index
+        environment[b"BROKER_CPUS"] = b"%d" % self._own(start, CPUS)
+        name, value = attempt_mark(self._surroundings.journal, start.attempt)
+        environment[name] = value
+        return environment
+
+    def _base(self, run: Run) -> Environment:
+        digest = run.start.launch.environment
+        if run.environment is not None:
+            submitted = decode_variables(msgspec.json.decode(run.environment, type=dict[str, str]))
+            self._digest, self._submitted = digest, _without_parent_job(submitted)
+        if digest is not None and digest != self._digest:
+            raise LaunchError("its environment did not reach the host")
+        return self._login if digest is None else self._submitted
+
+    def _own(self, start: Start, resource: str) -> int:
+        host = self._surroundings.setup.host
+        return sum(grant.resources.get(resource, 0) for grant in start.grants if grant.host == host)
+
+    def _placeholders(self, run: Run) -> dict[str, str]:
+        start = run.start
+        return {
+            "id": task_id(start.job_id, start.index),
+            "job": str(start.job_id),
+            "task": str(start.index or 0),
+            "name": start.name,
+            "user": start.user,
+            "host": self._surroundings.setup.host,
+            "cpus": str(self._own(start, CPUS)),
+            "total_cpus": str(sum(grant.resources.get(CPUS, 0) for grant in start.grants)),
+            "memory": str(self._own(start, MEMORY)),
+            "gpus": str(len(self._confinement.gpus)),
+            "hosts": ",".join(grant.host for grant in start.grants),
+            "host_count": str(len(start.grants)),
+            "hostfile": f"{run.tmpdir}/{HOSTFILE_NAME}",
+            "time_limit": "" if start.time_limit_s is None else str(start.time_limit_s),
+            "attempt": str(start.number),
+        }
+
+
+def decode_variables(variables: dict[str, str]) -> Environment:
+    return {from_wire(name): from_wire(value) for name, value in variables.items()}
+
+
+def needs_hostfile(start: Start) -> bool:
+    """Most jobs have one core, and are spared the making of a file that they would not read."""
+    if len(start.grants) > 1 or start.grants[0].resources.get(CPUS, 0) > 1:
+        return True
+    return any("{hostfile}" in value for _, value in start.launch.variables)
+
+
+def hostfile_text(start: Start) -> bytes:
+    return "".join(
+        f"{grant.host}\n" * max(grant.resources.get(CPUS, 0), 1) for grant in start.grants
+    ).encode()
+
+
+def _without_parent_job(environment: Environment) -> Environment:
+    """A job that was submitted from inside another must not take that one's variables for its own."""
+    environment.pop(b"BROKER_TASK_ID", None)
+    if hostfile := environment.pop(b"BROKER_HOSTFILE", None):
+        for name, value in (_MPI_SETTINGS | dict.fromkeys(_MPI_HOSTFILE, hostfile)).items():
+            if environment.get(name) == value:
+                del environment[name]
+    return environment

@@ -1,0 +1,153 @@
+"""A job's files and folders, and starting its commands. All of it happens as the job's user."""
+
+import errno
+import os
+import shutil
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from broker_daemon.agent.messages import Run
+from broker_daemon.agent.shepherd.environment import HOSTFILE_NAME, Environment, hostfile_text, needs_hostfile
+from broker_daemon.agent.shepherd.failure import LaunchError, shown
+from broker_daemon.model.ostext import from_wire
+from broker_daemon.model.templates import output_path
+from broker_daemon.protocol.agents import Start
+
+SCRIPT_NAME = ".broker-script"
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+FileActions = list[tuple[Any, ...]]
+
+
+def make_tmpdir(run: Run, host: str) -> None:
+    try:
+        os.mkdir(run.tmpdir, 0o700)
+        if run.start.launch.umask & 0o700:
+            os.chmod(run.tmpdir, 0o700)
+        if needs_hostfile(run.start):
+            _write_private(f"{run.tmpdir}/{HOSTFILE_NAME}", hostfile_text(run.start))
+        if run.script is not None:
+            _write_private(f"{run.tmpdir}/{SCRIPT_NAME}", _script_text(run))
+    except OSError as error:
+        message = f"{host} cannot write in {os.path.dirname(run.tmpdir)}: {error.strerror}"
+        raise LaunchError(message, host_fault=error.errno != errno.EDQUOT) from None
+
+
+def _write_private(path: str, content: bytes) -> None:
+    with open(path, "xb") as file:
+        os.fchmod(file.fileno(), 0o700)
+        file.write(content)
+
+
+def _script_text(run: Run) -> bytes:
+    if run.script is None:
+        raise LaunchError("its script did not reach the host")
+    return from_wire(msgspec.json.decode(run.script, type=str))
+
+
+def remove_tmpdir(path: str) -> None:
+    try:
+        os.rmdir(path)
+    except OSError:
+        with suppress(RecursionError):
+            shutil.rmtree(path, ignore_errors=True)
+            if os.path.isdir(path) and not os.path.islink(path):
+                _make_writable(path)
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def _make_writable(folder: str) -> None:
+    with suppress(OSError):
+        os.chmod(folder, 0o700)
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                _make_writable(entry.path)
+
+
+def enter_directory(directory: bytes) -> None:
+    try:
+        os.chdir(directory)
+    except OSError as error:
+        raise LaunchError.of("enter the directory", directory, error) from None
+
+
+def open_stream(start: Start, stream: str, host: str) -> int | None:
+    """Open the job's "stdin", "stdout" or "stderr", if it names one."""
+    template = getattr(start.item, stream, None) or getattr(start.launch, stream)
+    if template is None:
+        return None
+    path = from_wire(
+        output_path(
+            template, job_id=start.job_id, index=start.index, name=start.name, user=start.user, host=host
+        )
+    )
+    try:
+        if stream == "stdin":
+            return os.open(path, os.O_RDONLY | os.O_NOCTTY)
+        return _open_output(path, keep=start.launch.append or start.number > 1)
+    except OSError as error:
+        raise LaunchError.of("read" if stream == "stdin" else "write", path, error) from None
+
+
+def _open_output(path: bytes, *, keep: bool) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if keep else os.O_TRUNC)
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, flags, 0o666)
+
+
+def command_of(run: Run) -> list[bytes]:
+    launch, item = run.start.launch, run.start.item
+    words = [from_wire(word) for word in (launch.command + item.arguments if item else launch.command)]
+    if launch.script is None:
+        return words
+    # The interpreter is started here and not by the kernel, since TMPDIR may be mounted noexec.
+    first_line = _script_text(run).partition(b"\n")[0]
+    interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith(b"#!") else []
+    return [*(interpreter or [b"/bin/sh"]), os.fsencode(f"{run.tmpdir}/{SCRIPT_NAME}"), *words]
+
+
+def spawn(command: Sequence[bytes], environment: Environment, actions: FileActions) -> int:
+    """Start the command in a session of its own, in the current directory."""
+    if not command or not command[0]:
+        raise LaunchError("its command is empty")
+    program = command[0] if b"/" in command[0] else _find_program(command[0], environment)
+    try:
+        return os.posix_spawn(
+            program,
+            list(command),
+            environment,
+            file_actions=actions,
+            setsid=True,
+            setsigdef=_IGNORED_BY_PYTHON,
+        )
+    except ValueError as error:
+        raise LaunchError(f"cannot run {shown(program)}: {error}") from None
+    except OSError as error:
+        if error.errno == errno.ENOEXEC and _is_text(program):  # a script with no #! line, as a shell has it
+            return spawn([b"/bin/sh", program, *command[1:]], environment, actions)
+        if error.errno == errno.ENOENT and os.path.exists(program):
+            raise LaunchError(
+                f"cannot run {shown(program)}: its interpreter is missing, or its #! line ends in CRLF"
+            ) from None
+        raise LaunchError.of("run", program, error) from None
+
+
+def _is_text(path: bytes) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return b"\0" not in file.read(256)
+    return False
+
+
+def _find_program(name: bytes, environment: Environment) -> bytes:
+    for folder in environment.get(b"PATH", os.defpath.encode()).split(b":"):
+        path = (folder or b".") + b"/" + name
+        if os.access(path, os.X_OK) and not os.path.isdir(path):
+            return path
+    raise LaunchError(f"cannot run {shown(name)}: no such command in the job's PATH")
