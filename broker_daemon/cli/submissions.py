@@ -93,10 +93,12 @@ def _is_binary(path: str) -> bool:
         return b"\0" in file.read(16)
 
 
-def _lines_of(path: str) -> list[tuple[int, bytes]]:
+def _lines_of(path: str, has_remarks: bool = False) -> list[tuple[int, bytes]]:
     """The lines that are not blank, with their numbers."""
     content = read_text_file(0 if path == "-" else path, _MAX_LIST_BYTES, "list")
     lines = [(number, line.strip()) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
+    if has_remarks:
+        lines = [(number, line) for number, line in lines if not line.startswith(b"#")]
     if not lines:
         raise BrokerError(f"The list {quoted(path)} has no lines, so there is nothing to submit.")
     return lines
@@ -109,8 +111,7 @@ def _shell_lines(path: str, options: JobOptions) -> list[Submission]:
             f"line {number}",
             replace(shared, command=wire_arguments(("sh", "-c", line)), name=shared.name or _name_of(line)),
         )
-        for number, line in _lines_of(path)
-        if not line.startswith(b"#")
+        for number, line in _lines_of(path, has_remarks=True)
     ]
 
 

@@ -38,6 +38,7 @@ def submit(
     wait: Annotated[
         bool, option("--wait", "-w", help="Wait for the end, and exit with the job's code.")
     ] = False,
+    dry_run: Annotated[bool, option("--dry-run", help="Only say whether, and when, it would start.")] = False,
     as_json: common.Json = False,
 ) -> None:
     """Submit a script with its arguments, or a command after --, and print the job's id.
@@ -50,6 +51,9 @@ def submit(
     submissions = many.submissions(words, is_command, options)
     if not is_command:
         _point_out_late_options(context, words[1:])
+    if dry_run:
+        _only_ask(submissions, as_json)
+        return
 
     async def submit_and_wait(connection: Connection) -> int:
         accepted = await _offer_all(connection, submissions, print_ids=not as_json)
@@ -62,6 +66,14 @@ def submit(
         return next(filter(None, map(exit_code_of, ended)), 0)
 
     raise typer.Exit(common.run(submit_and_wait))
+
+
+def _only_ask(submissions: list[Submission], as_json: bool) -> None:
+    from broker_daemon.cli.why import dry_run  # a real submission does not pay for the import
+
+    if len(submissions) > 1:
+        output.note(f"This is about the first of {len(submissions):,} jobs.")
+    dry_run(submissions[0].offer, as_json)
 
 
 def _point_out_late_options(context: typer.Context, arguments: list[str]) -> None:

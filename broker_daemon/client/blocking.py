@@ -113,3 +113,6 @@ class Client:
     publish_ads = _blocking(AsyncClient.publish_ads)
     merge_ad = _blocking(AsyncClient.merge_ad)
     remove_ads = _blocking(AsyncClient.remove_ads)
+
+    why = _blocking(AsyncClient.why)
+    dry_run = _blocking(AsyncClient.dry_run)

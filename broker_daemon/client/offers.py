@@ -94,7 +94,7 @@ def _item(item: Any) -> Item:
     if not isinstance(item, Item):
         return Item(wire_arguments(item) if isinstance(item, list | tuple) else (_word(item),))
     paths = (path and to_wire(path) for path in (item.stdout, item.stderr, item.stdin))
-    return Item(wire_arguments(item.arguments), _variables(item.variables), *paths)
+    return Item(wire_arguments(item.arguments), _environment(item.variables), *paths)
 
 
 def _array(array: str | range) -> str:

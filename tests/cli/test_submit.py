@@ -105,6 +105,13 @@ def test_a_refusal_names_its_cause_and_leaves_no_job(broker, words, cause):
     assert list(broker.states("--last", 1)) == before
 
 
+def test_a_dry_run_submits_nothing(broker):
+    before = broker.states("--last", 1)
+    assert "would start" in broker("submit", "--dry-run", "--", "true")
+    assert broker.attempt("submit", "--dry-run", "--cpus", 9999, "--", "true").code == 1
+    assert broker.states("--last", 1) == before
+
+
 def test_an_array_with_steps_and_a_cap(broker):
     alone = "mkdir busy && echo $BROKER_TASK_ID >> seen && rmdir busy"
     job = broker("submit", "--wait", "--array", "1-9:2,20", "--max-running", 1, "--", "sh", "-c", alone)
