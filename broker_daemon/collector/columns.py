@@ -108,15 +108,28 @@ class NarrowColumn(Coded):
 
 
 _UNDEFINED, _NUMBER, _TEXT, _OTHER = range(4)
+_KINDS = {
+    type(ABSENT): _UNDEFINED,
+    type(None): _UNDEFINED,
+    bool: _NUMBER,
+    int: _NUMBER,
+    float: _NUMBER,
+    str: _TEXT,
+}
 
 
 class WideColumn(Coded):
     """For an attribute with many distinct values, which are scanned. A row's code is its kind of value."""
 
     def __init__(self, cells: Sequence[Stored]) -> None:
-        super().__init__(bytearray(map(_kind, cells)))
-        self._numbers = array("d", [c if k == _NUMBER else 0 for c, k in zip(cells, self.codes, strict=True)])
-        self._texts = [_folded(c) if k == _TEXT else "" for c, k in zip(cells, self.codes, strict=True)]
+        super().__init__(_kinds(cells))
+        self._numbers = array("d", [cell if kind == _NUMBER else 0 for cell, kind in self._with_kinds(cells)])
+        self._texts = [""] * len(cells)
+        if _TEXT in self.codes:
+            self._texts = [_folded(cell) if kind == _TEXT else "" for cell, kind in self._with_kinds(cells)]
+
+    def _with_kinds(self, cells: Sequence[Stored]) -> Iterable[tuple[Stored, int]]:
+        return zip(cells, self.codes, strict=True)
 
     def put(self, row: int, stored: Stored) -> bool:
         kind = _kind(stored)
@@ -180,11 +193,16 @@ def build_column(cells: Sequence[Stored]) -> Column:
 
 def _kind(stored: Stored) -> int:
     kind = type(stored)
-    if kind is str:
-        return _TEXT if is_plain(stored) else _OTHER
-    if kind is float or kind is bool or (kind is int and abs(stored) <= _EXACT_INTEGERS):
-        return _NUMBER
-    return _UNDEFINED if stored is None or stored is ABSENT else _OTHER
+    if (kind is str and not is_plain(stored)) or (kind is int and abs(stored) > _EXACT_INTEGERS):
+        return _OTHER
+    return _KINDS.get(kind, _OTHER)
+
+
+def _kinds(cells: Sequence[Stored]) -> bytearray:
+    """Like `_kind` for each, but quicker where the types alone decide, as they do for most numbers."""
+    kinds = bytearray(map(_KINDS.get, map(type, cells), repeat(_OTHER)))
+    largest = max(map(abs, compress(cells, map(operator.eq, kinds, repeat(_NUMBER)))), default=0)
+    return bytearray(map(_kind, cells)) if _TEXT in kinds or largest > _EXACT_INTEGERS else kinds
 
 
 def _folded(text: str) -> str:

@@ -1,6 +1,6 @@
 """Numbered ads, with a column for each attribute that has lately been asked about."""
 
-from broker_daemon.collector.ad import ABSENT, Ad
+from broker_daemon.collector.ad import ABSENT, Ad, Stored
 from broker_daemon.collector.bitsets import from_flags
 from broker_daemon.collector.budget import Budget
 from broker_daemon.collector.columns import Column, build_column
@@ -52,15 +52,20 @@ class Index:
         """The columns keep the row's old cells, which nobody asks about until it is put again."""
         self.ads[row], self._is_taken[row], self._rows = None, 0, None
 
-    def has_column(self, key: str) -> bool:
-        return key in self._columns
-
     def column(self, key: str, budget: Budget) -> Column:
         column = self._columns.pop(key, None)
         if column is None:
             budget.left -= len(self.ads)
-            column = build_column([ABSENT if ad is None else ad.stored(key) for ad in self.ads])
+            column = build_column(self._cells(key))
             if len(self._columns) >= self._max_columns:
                 del self._columns[next(iter(self._columns))]
         self._columns[key] = column
         return column
+
+    def _cells(self, key: str) -> list[Stored]:
+        cells, shape, at = [], None, None
+        for ad in self.ads:
+            if ad is not None and ad.shape is not shape:  # neighbours mostly share one
+                shape, at = ad.shape, ad.shape.positions.get(key)
+            cells.append(ABSENT if ad is None or at is None else ad.values[at])
+        return cells

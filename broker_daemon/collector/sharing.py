@@ -1,5 +1,6 @@
 """Checks the values of incoming ads, and makes equal names and values one object in memory."""
 
+from collections import deque
 from collections.abc import Sequence
 from itertools import compress, count
 from operator import ne
@@ -24,6 +25,7 @@ class Sharing:
     def __init__(self) -> None:
         self._shapes: WeakValueDictionary[tuple[tuple[str, ...], tuple[type, ...]], Shape]
         self._shapes = WeakValueDictionary()
+        self._newest_shapes: deque[Shape] = deque(maxlen=64)  # keeps those of merges, which no ad holds
         self._pool: dict[Stored, Stored] = {}  # all have passed the checks
         self._pool_bytes = 0
 
@@ -33,6 +35,7 @@ class Sharing:
             _check_names(names)
             shape = Shape(names, types)
             self._shapes[shape.names[: len(names)], types] = shape
+            self._newest_shapes.append(shape)
         return shape
 
     def shape_of(self, data: JsonAd) -> Shape:

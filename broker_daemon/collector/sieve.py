@@ -136,10 +136,13 @@ class Sieve:
                 continue
             alike = rows & column.rows_with(code, self._budget)
             if alike.bit_count() > FEW_ROWS:
-                self._budget.left -= len(stored) // 8
+                # Half is kept back, so that one runaway policy cannot shut out the hosts with another.
+                kept = 0 if place.inside else self._budget.left // 2
+                self._budget.left -= kept + len(stored) // 8
                 if isinstance(value := as_value(stored), Expression):
                     verdicts = _joined(verdicts, self._sift(value.tree, alike, within))
                     rows ^= alike
+                self._budget.left += kept
         return _joined(verdicts, Verdicts(unsure=rows))
 
     def _key_in_ad(self, node: tree.Node, place: _Place) -> str | None:

@@ -27,6 +27,7 @@ from broker_daemon.protocol.envelope import Operation
 
 DAEMON = "daemon"  # the publisher of the site's own ads; no login lacks a dot
 
+_STEPS_PER_MESSAGE = 200_000  # a character of an expression not seen before is one
 _decoder = msgspec.json.Decoder(wire.JsonAd)
 
 
@@ -78,7 +79,11 @@ class AdService:
             data = _decoder.decode(text)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BrokerError(f'An ad is a JSON object, such as {{"Name": "a"}}: {error}.') from None
-        return self._intake.update(sender, data, len(text))
+        try:
+            return self._intake.update(sender, data, len(text))
+        except BrokerError:
+            sender.budget.left -= len(text) // 4  # nothing of it is kept, so its like will cost as much
+            raise
 
     def merge(self, caller: Caller, request: wire.JsonAd, now_ms: int) -> wire.Merged:
         _size_of(request)
@@ -150,7 +155,7 @@ class AdService:
 
     def _sender(self, caller: Caller, now_ms: int) -> Sender:
         self._now_ms = now_ms
-        return Sender(str(caller.principal), now_ms // 1000, Budget(), caller.is_admin)
+        return Sender(str(caller.principal), now_ms // 1000, Budget(_STEPS_PER_MESSAGE), caller.is_admin)
 
     def _host_ad_changed(self, name: str, ad: Ad | None) -> None:
         if ad is None:

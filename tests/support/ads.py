@@ -99,3 +99,50 @@ class Collector:
     def _save(self, records):
         for sql, rows in store.statements(records):
             self._database.executemany(sql, rows)
+
+
+_ODD_VALUES = [None, True, False, 0, 1, 1.0, 2.5, "a", "A", "b", 2**60 + 1, [1], {"Few": 1}, expr("error")]
+_CONDITIONS = [
+    "Few > 1",
+    "Many < 500 && Few != 2",
+    "!Flag",
+    "Flag || Odd",
+    "isUndefined(Flag)",
+    "TARGET.Size > 1",
+]
+_NAMES = ["Few", "Many", "Text", "Odd", "Flag", "Size", "Missing"]
+_LITERALS = ["0", "1", "2", "1.0", "500", "true", '"a"', '"T500"', '"t7"', "undefined", "error", str(2**60)]
+
+
+def random_attributes(rng):
+    """With few values, with many, of mixed types, and conditions that read the others and themselves."""
+    attributes = {
+        "Few": rng.randrange(4),
+        "Many": rng.choice([rng.randrange(1000), rng.random() * 1000, rng.random(), rng.choice(_ODD_VALUES)]),
+        "Text": rng.choice("tT") + str(rng.randrange(1000)),
+        "Odd": rng.choice(_ODD_VALUES),
+        "Flag": rng.choice([True, *map(expr, _CONDITIONS)]),
+    }
+    return {name: value for name, value in attributes.items() if rng.random() < 0.9}
+
+
+def random_condition(rng, scopes, depth=3):
+    def attribute():
+        return rng.choice(scopes) + rng.choice(_NAMES)
+
+    def part():
+        return random_condition(rng, scopes, depth - 1)
+
+    def comparison():
+        sides = [attribute(), rng.choice([rng.choice(_LITERALS)] * 4 + [attribute(), f"({attribute()} + 1)"])]
+        return f" {rng.choice(['==', '!=', '<', '<=', '>', '>=', '=?=', '=!='])} ".join(rng.sample(sides, 2))
+
+    leaves = [comparison] * 4 + [attribute, lambda: "Flag", lambda: f"isInteger({attribute()})"]
+    branches = [
+        lambda: f"({part()} && {part()})",
+        lambda: f"({part()} || {part()} || {part()})",
+        lambda: f"!({part()})",
+        lambda: f"ifThenElse({part()}, {part()}, {part()})",
+        lambda: f"(({part()}) ? {part()} : {part()})",
+    ]
+    return rng.choice(leaves + branches * 2 if depth else leaves)()
