@@ -8,6 +8,7 @@ from broker_daemon.core.dependencies import Dependencies, parse_dependency, reca
 from broker_daemon.core.descriptions import needs_from, shared, spec_from
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.records import Recall
+from broker_daemon.core.roster import Roster
 from broker_daemon.core.scheduling import Scheduler
 from broker_daemon.core.state import SiteState
 from broker_daemon.model import indices
@@ -18,6 +19,7 @@ from broker_daemon.model.jobs import Job
 from broker_daemon.model.needs import Needs
 from broker_daemon.model.principals import Caller
 from broker_daemon.model.units import format_duration, parse_duration_s
+from broker_daemon.planner.planner import Planner
 from broker_daemon.planner.requests import time_limits_s
 from broker_daemon.policies.acceptance import TimeLimit
 from broker_daemon.policies.verdicts import Candidate, Reject
@@ -39,7 +41,16 @@ def recalls(offer: Offer) -> list[Recall]:
 
 
 class Offers:
-    def __init__(self, state: SiteState, scheduler: Scheduler, dependencies: Dependencies) -> None:
+    def __init__(
+        self,
+        state: SiteState,
+        planner: Planner,
+        roster: Roster,
+        scheduler: Scheduler,
+        dependencies: Dependencies,
+    ) -> None:
+        self._planner = planner
+        self._roster = roster
         self._state = state
         self._scheduler = scheduler
         self._dependencies = dependencies
@@ -79,7 +90,7 @@ class Offers:
                 Code.TOO_LARGE,
             )
         self._scheduler.check(candidate)
-        view = _View(self._state, self._scheduler, job)
+        view = _View(self._state, self._roster, self._scheduler, job)
         verdict = settings.chains.accept(candidate, view)
         if isinstance(verdict, Reject):
             raise BrokerError(verdict.reason, Code.REFUSED)
@@ -114,19 +125,19 @@ class Offers:
     def _default_limit_s(self, needs: Needs) -> int:
         """Never so long that the site would refuse the job for a limit that its owner did not choose."""
         settings = self._state.settings
-        queue = settings.planner.queues.get(needs.queue or settings.planner.default_queue or "")
         limits = [policy.longest for _, policy in settings.chains.acceptance if isinstance(policy, TimeLimit)]
         return min(
             parse_duration_s(limit)
-            for limit in (settings.jobs.default_time, queue and queue.max_time, *limits)
-            if isinstance(limit, str | int)
+            for limit in (settings.jobs.default_time, self._planner.longest_time_s(needs), *limits)
+            if limit is not None
         )
 
 
 class _View:
     """The site as policies see it while they judge one job."""
 
-    def __init__(self, state: SiteState, scheduler: Scheduler, judged: Job) -> None:
+    def __init__(self, state: SiteState, roster: Roster, scheduler: Scheduler, judged: Job) -> None:
+        self._roster = roster
         self._state = state
         self._scheduler = scheduler
         self._judged = judged
@@ -140,7 +151,8 @@ class _View:
         return ledger.unfinished_by_owner[owner] - (judged.id in ledger.jobs and judged.owner == owner)
 
     def never_fits(self, job: Candidate) -> str | None:
-        return self._scheduler.never_fits(job)
+        has_hosts = any(host.record.capacity for host in self._roster.hosts.values())
+        return self._scheduler.never_fits(job) if has_hosts else None
 
     def longest_limit_s(self, job: Candidate) -> int | None:
         limits = time_limits_s(job.needs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from broker_daemon.core import offers, steering
+from broker_daemon.core import offers, steering, why
 from broker_daemon.core.ads import AdService
 from broker_daemon.core.attempts import Attempts
 from broker_daemon.core.dependencies import Dependencies
@@ -22,7 +22,7 @@ from broker_daemon.core.state import SiteState
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import State
 from broker_daemon.planner.planner import Planner
-from broker_daemon.protocol.jobs import OFFER, Offer, Requeue, SendSignal, Steer, Update
+from broker_daemon.protocol.jobs import OFFER, Offer, OneJob, Requeue, SendSignal, Steer, Update
 
 HOUSEKEEPING_MS = 1000
 LONGEST_AUDIT_TEXT = 2000
@@ -40,7 +40,7 @@ class Site:
         self._scheduler = Scheduler(state, planner, matcher, self._dependencies)
         self._attempts = Attempts(state, planner, self.roster, self._scheduler)
         self._reports = Reports(state, planner, self.roster, self._attempts)
-        admission = offers.Offers(state, self._scheduler, self._dependencies)
+        admission = offers.Offers(state, planner, self.roster, self._scheduler, self._dependencies)
         self.hosts = HostRequests(state, planner, self.ads, self.roster, self._attempts)
         self._own_ads = OwnAds(state, self.ads, self.hosts)
         self._handlers: Handlers = {
@@ -50,6 +50,7 @@ class Site:
             **self.hosts.handlers(),
             **self.ads.handlers(),
             **self.shares.handlers(),
+            **why.Why(state, planner, self._scheduler, self._dependencies, admission).handlers(),
         }
         self._kept_house_ms = 0
         self._resume(snapshot)
@@ -73,6 +74,8 @@ class Site:
                 return offers.recalls(body) if body.after else []
             if isinstance(body, Steer | Requeue | SendSignal | Update):
                 return steering.recalls(body, history)
+            if isinstance(body, OneJob):
+                return why.recalls(body)
         except BrokerError:
             pass  # the handler meets the same fault, and answers with it
         return []

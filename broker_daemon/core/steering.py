@@ -91,7 +91,7 @@ class Steering:
     def _each(self, caller: Caller, ids: Iterable[str | int], action: Action) -> Steered:
         """One id that cannot be steered does not stop the others."""
         steered = Steered(0, [])
-        for selector in [Selector.parse(text) for text in ids]:
+        for selector in sorted(map(Selector.parse, ids), key=lambda each: each.job_id):  # pipelines in order
             try:
                 steered.changed += action(self._steerable(caller, selector), selector.tasks)
             except BrokerError as error:

@@ -39,7 +39,7 @@ def authorise(caller: Caller, operation: Operation[Any, Any]) -> None:
         raise BrokerError(f"A {caller.principal.kind} login cannot use {operation.name}.", Code.FORBIDDEN)
     if operation.admins_only and not caller.is_admin:
         raise BrokerError(
-            f"Only admins may use {operation.name}, and the daemon's settings do not name {caller.principal.name}.",
+            f"Only admins may use {operation.name}, and {caller.principal.name} is not named as one.",
             Code.FORBIDDEN,
         )
 

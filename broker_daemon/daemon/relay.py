@@ -1,4 +1,4 @@
-"""Calls from a user to a job's host, and their results. The daemon checks who may call, and passes them on."""
+"""Calls from a user to a job's host, and their results. The daemon checks who may call."""
 
 import asyncio
 import secrets

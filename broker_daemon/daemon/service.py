@@ -43,6 +43,7 @@ class Daemon:
         self._load_config = load_config
         self._bus = bus
         self._storage = Storage(store)
+        self._lookups = store.lookups
         self._clock = ListeningClock()
         self._woken = asyncio.Event()
         self._stopping = self._reloading = self._reconnected = False
@@ -124,7 +125,7 @@ class Daemon:
     async def _turn(self) -> int:
         self._woken.clear()
         addresses, requests, reads = self._take_requests()
-        history = self._storage.history_for(self.site, requests)
+        history = self._lookups.history_for(requests, self.site.recalls)
         turn = Turn(now_ms(), self._clock.read_ms(), requests, history, self._reconnected)
         self._reconnected = False
         effects = self.site.handle(turn)

@@ -1,15 +1,12 @@
 """What the daemon reads before a turn, commits after it, and writes behind."""
 
 import time
-from collections.abc import Sequence
 
-from broker_daemon.core.events import Request
-from broker_daemon.core.records import Changes, History, Recall
+from broker_daemon.core.records import Changes
 from broker_daemon.core.settings import SiteSettings
 from broker_daemon.core.site import Site
 from broker_daemon.daemon.clock import now_ms
 from broker_daemon.protocol.agents import Orders
-from broker_daemon.protocol.jobs import Offer
 from broker_daemon.store.database import Store
 from broker_daemon.store.rows import SAVE_META, statements
 
@@ -29,22 +26,6 @@ class Storage:
 
     def load_site(self, settings: SiteSettings) -> Site:
         return Site(settings, self._lookups.snapshot(), now_ms())
-
-    def history_for(self, site: Site, requests: Sequence[Request]) -> History:
-        history = History(
-            receipts=self._lookups.receipts([key for each in requests if (key := each.receipt_key)])
-        )
-        digests = {
-            body.environment
-            for request in requests
-            if isinstance(body := request.body, Offer) and isinstance(body.environment, str)
-        }
-        history.attachments = set(filter(self._lookups.has_attachment, digests))
-        read: set[Recall] = set()
-        while wanted := {recall for each in requests for recall in site.recalls(each, history)} - read:
-            self._lookups.recall(history, wanted)
-            read |= wanted
-        return history
 
     async def commit(self, changes: Changes) -> None:
         await self._store.commit(statements(changes))

@@ -35,6 +35,6 @@ def reply_channel(client: str | None) -> str:
 
 
 def parse_origin(topic: str) -> Origin:
-    login, *levels = topic.split("/", 7)[4:] or [""]
+    login, *levels = topic.split("/", 8)[4:] or [""]
     client, request_id = [*levels[2:], "", ""][:2]
     return Origin(Principal.parse(login), "/".join(levels[:2]), client or None, request_id or None)

@@ -1,17 +1,19 @@
 """Reads by key. Each takes microseconds, less than the hop to a thread, so they run on the loop."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import msgspec
 
 from broker_daemon.collector.pages import Saved
 from broker_daemon.core.descriptions import shared
+from broker_daemon.core.events import Request
 from broker_daemon.core.records import Counters, History, Recall, Receipt, ReceiptKey, Snapshot, Which
 from broker_daemon.model import indices
 from broker_daemon.model.indices import ONLY_TASK, Indices
 from broker_daemon.model.jobs import Item, Job, Task
+from broker_daemon.protocol.jobs import Offer
 from broker_daemon.store import ads
 from broker_daemon.store.rows import decode_counters, decode_host, decode_job, decode_task, encode
 from broker_daemon.store.schema import NOT_ENDED
@@ -40,6 +42,23 @@ class Lookups:
             self.meta("shares"),
         )
 
+    def history_for(
+        self, requests: Sequence[Request], recalls: Callable[[Request, History], list[Recall]]
+    ) -> History:
+        """All that the core needs from the store for one turn."""
+        history = History(receipts=self._receipts([key for each in requests if (key := each.receipt_key)]))
+        digests = {
+            body.environment
+            for request in requests
+            if isinstance(body := request.body, Offer) and isinstance(body.environment, str)
+        }
+        history.attachments = set(filter(self._has_attachment, digests))
+        read: set[Recall] = set()
+        while wanted := {recall for each in requests for recall in recalls(each, history)} - read:
+            self._recall(history, wanted)
+            read |= wanted
+        return history
+
     def meta(self, key: str) -> bytes | None:
         row = self.database.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
@@ -60,7 +79,7 @@ class Lookups:
                 if indices.contains((span,), index):
                     yield decode_task(record)
 
-    def receipts(self, keys: Sequence[ReceiptKey]) -> dict[ReceiptKey, Receipt]:
+    def _receipts(self, keys: Sequence[ReceiptKey]) -> dict[ReceiptKey, Receipt]:
         if not keys:
             return {}
         rows = self.database.execute(
@@ -70,7 +89,7 @@ class Lookups:
         )
         return {row[:2]: Receipt(*row[2:]) for row in rows}
 
-    def recall(self, history: History, recalls: Iterable[Recall]) -> None:
+    def _recall(self, history: History, recalls: Iterable[Recall]) -> None:
         for job_id, which, among in recalls:
             if job_id not in history.jobs and (job := self.job(job_id)):
                 history.jobs[job_id] = job
@@ -78,7 +97,7 @@ class Lookups:
                 tasks = history.tasks.setdefault(job_id, {})
                 tasks.update((task.index, task) for task in self.tasks(job_id, among, which))
 
-    def has_attachment(self, digest: str) -> bool:
+    def _has_attachment(self, digest: str) -> bool:
         return bool(self.database.execute("SELECT 1 FROM attachments WHERE digest = ?", (digest,)).fetchone())
 
     def item(self, digest: str | None, index: int | None) -> Item | None:

@@ -15,19 +15,20 @@ MIGRATIONS = (
     f"""
     CREATE TABLE meta (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE jobs (
-        id INTEGER PRIMARY KEY, owner TEXT NOT NULL, name TEXT NOT NULL, queue TEXT, is_array INTEGER NOT NULL,
-        submitted_ms INTEGER NOT NULL, state TEXT NOT NULL, ended_ms INTEGER NOT NULL, record BLOB NOT NULL
+        id INTEGER PRIMARY KEY, owner TEXT NOT NULL, name TEXT NOT NULL, queue TEXT,
+        is_array INTEGER NOT NULL, submitted_ms INTEGER NOT NULL, state TEXT NOT NULL,
+        ended_ms INTEGER NOT NULL, record BLOB NOT NULL
     );
     CREATE INDEX jobs_by_end ON jobs (ended_ms);
     CREATE INDEX jobs_by_owner ON jobs (owner);
     CREATE TABLE tasks (
-        job_id INTEGER, position INTEGER, state TEXT NOT NULL, ended_ms INTEGER NOT NULL, record BLOB NOT NULL,
-        PRIMARY KEY (job_id, position)
+        job_id INTEGER, position INTEGER, state TEXT NOT NULL, ended_ms INTEGER NOT NULL,
+        record BLOB NOT NULL, PRIMARY KEY (job_id, position)
     ) WITHOUT ROWID;
     CREATE INDEX unfinished_tasks ON tasks (job_id) WHERE ended_ms = {NOT_ENDED};
     CREATE TABLE charges (
-        ended_ms INTEGER, attempt INTEGER, owner TEXT NOT NULL, failed INTEGER NOT NULL, seconds REAL NOT NULL,
-        cpus INTEGER NOT NULL, memory_mb INTEGER NOT NULL, gpus INTEGER NOT NULL,
+        ended_ms INTEGER, attempt INTEGER, owner TEXT NOT NULL, failed INTEGER NOT NULL,
+        seconds REAL NOT NULL, cpus INTEGER NOT NULL, memory_mb INTEGER NOT NULL, gpus INTEGER NOT NULL,
         cpu_s REAL NOT NULL, peak_memory_mb REAL NOT NULL,
         PRIMARY KEY (ended_ms, attempt)
     ) WITHOUT ROWID;
@@ -78,6 +79,5 @@ def prepare(database: sqlite3.Connection, path: Path) -> None:
     database.execute("PRAGMA synchronous = FULL")
     database.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
     for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        database.executescript(
-            f"BEGIN; {script} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number}; COMMIT;"
-        )
+        marks = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number};"
+        database.executescript(f"BEGIN; {script} {marks} COMMIT;")

@@ -66,7 +66,8 @@ class Searches:
         rows = await self._rows(
             "SELECT owner, count(*), sum(failed), total(cpus * seconds), total(cpu_s), "
             "total(memory_mb * seconds), total(peak_memory_mb * seconds), total(gpus * seconds) FROM charges "
-            "WHERE ended_ms >= ?1 AND ended_ms < ?2 AND (?3 IS NULL OR owner = ?3) GROUP BY owner ORDER BY owner",
+            "WHERE ended_ms >= ?1 AND ended_ms < ?2 AND (?3 IS NULL OR owner = ?3) "
+            "GROUP BY owner ORDER BY owner",
             (query.since_ms, NOT_ENDED if query.until_ms is None else query.until_ms, query.owner),
         )
         return [UserUsage(*row) for row in rows]
