@@ -15,7 +15,7 @@ from broker_daemon.planner.matcher import Analysis
 from broker_daemon.planner.plans import Plan
 from broker_daemon.planner.refusals import check_limits, host_needs, never_fits, unknown_attributes
 from broker_daemon.planner.search import earliest, within_budget
-from broker_daemon.planner.shapes import Shape
+from broker_daemon.planner.shapes import Placement, Shape
 from broker_daemon.planner.timeline import SOMEDAY
 from broker_daemon.planner.trials import Trial, Trials
 from broker_daemon.planner.words import counted
@@ -103,44 +103,47 @@ class Explainer:
         when = f"is planned to start in {format_duration(wait_ms / 1000)}"
         if plan.placement.start_ms >= SOMEDAY:
             when = "is next, and waits for running jobs that have no time limit"
-        return f"There is room for it now, but it would delay job {plan.job.job_id}, which {when}."
+        return f"There is room for it now, but it would delay job {plan.job_id}, which {when}."
 
     def _estimate(self, trial: Trial) -> None:
-        """Plans the jobs ahead as far as the budget allows, and then this one."""
         cluster, answer, job = self._cluster, self._answer, self._job
         answer.is_planned = any(blocked.job_id == job.job_id for blocked, _ in trial.scheduler.blocked)
-        work_before = cluster.work_done
         if answer.is_planned:
             plan = within_budget(trial.plans.add(job, self._shape))
             placement = plan.placement if plan else None
         else:
-            placement = within_budget(earliest(cluster, self._shape, cluster.now_ms + 1))
-            own_work = cluster.work_done - work_before
-            cluster.work_left -= 2 * own_work  # kept for the second search
-            answer.is_lower_bound = not self._plan_jobs_ahead(trial)
-            if placement and cluster.work_left > -own_work:
-                cluster.work_left += 2 * own_work + _ESTIMATE_BUDGET // 10
-                placement = within_budget(earliest(cluster, self._shape, cluster.now_ms + 1)) or placement
+            placement = self._behind_jobs_ahead(trial)
         if placement and placement.start_ms >= SOMEDAY:
             answer.reasons.append("There is no telling when it starts: jobs in its way have no time limit.")
         elif placement:
             answer.estimated_start_ms = placement.start_ms
 
+    def _behind_jobs_ahead(self, trial: Trial) -> Placement | None:
+        cluster = self._cluster
+        placement = within_budget(earliest(cluster, self._shape, cluster.now_ms + 1))
+        is_quick = cluster.work_left > _ESTIMATE_BUDGET * 3 // 4
+        cluster.grant(_ESTIMATE_BUDGET // 2 if is_quick else 0)
+        self._answer.is_lower_bound = not self._plan_jobs_ahead(trial)
+        if not is_quick:
+            return placement
+        cluster.grant(_ESTIMATE_BUDGET // 4)
+        return within_budget(earliest(cluster, self._shape, cluster.now_ms + 1)) or placement
+
     def _plan_jobs_ahead(self, trial: Trial) -> bool:
         """Returns whether that was all of them."""
-        planned = [plan.job.job_id for plan in trial.plans.booked]
+        planned = [plan.job_id for plan in trial.plans.booked]
         for position, (job, shape) in enumerate(trial.waiting_in_order(), 1):
             if job.job_id == self._job.job_id:
                 return self._trials.is_whole_queue or position < len(trial.queue.jobs)
             for _ in range(job.count - planned.count(job.job_id) if can_run(self._cluster, shape) else 0):
-                self._cluster.work_left -= 20 + len(trial.plans.booked) // 4
+                self._cluster.work_left -= 20 + len(trial.plans.booked) // 2
                 if self._cluster.work_left < 0 or not within_budget(trial.plans.add(job, shape)):
                     return False
         return False
 
     def _proposals(self, trial: Trial) -> list[Proposal]:
         cluster, needs = self._cluster, self._job.needs
-        trial.plans.lift()
+        trial.plans.end_pass()
         cluster.grant(_CHANGES_BUDGET)
         list(trial.book_plans(self._job.job_id))
         alternative = self._shape.alternatives[0]

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from broker_daemon.model.needs import CPUS, Resources
 from broker_daemon.planner.cluster import Cluster
-from broker_daemon.planner.hierarchy import Hierarchy, Room
+from broker_daemon.planner.hierarchy import Hierarchy, Parts, Room
 from broker_daemon.planner.limits import Level
 from broker_daemon.planner.matcher import Match
 from broker_daemon.planner.packing import pick_hosts
+from broker_daemon.planner.requests import Share
 from broker_daemon.planner.shapes import Alternative, Placement, Shape
 
 
@@ -61,26 +62,31 @@ def place_alternative_now(cluster: Cluster, shape: Shape, alternative: Alternati
 def place_hierarchy(
     cluster: Cluster, alternative: Alternative, room: Room, obstacle: Obstacle
 ) -> Placement | None:
+    def is_allowed(parts: Parts) -> bool:
+        return not obstacle([match.consumed for _, match in parts])
+
     hierarchy = Hierarchy(cluster, alternative, room)
     parts = hierarchy.place()
-    if parts and obstacle([match.consumed for _, match in parts]):
-        is_elastic = any(group.is_elastic for group in alternative.groups)
-        parts = _trimmed(hierarchy, parts, obstacle) if is_elastic else None
+    if parts and not is_allowed(parts):
+        if any(group.is_elastic for group in alternative.groups):
+            parts = _trimmed(hierarchy, parts, is_allowed)
+        elif alternative.needs.exclusive or any(Share.ALL in group.counts for group in alternative.groups):
+            parts = hierarchy.place(is_allowed)  # another whole host or switch may be smaller
+        else:
+            parts = None
     if not parts:
         return None
     on_hosts = [(cluster.hosts.by_number[number], match.consumed) for number, match in parts]
     return Placement(alternative, cluster.now_ms, on_hosts, sum(match.weight for _, match in parts))
 
 
-def _trimmed(
-    hierarchy: Hierarchy, too_much: list[tuple[int, Match]], obstacle: Obstacle
-) -> list[tuple[int, Match]] | None:
+def _trimmed(hierarchy: Hierarchy, too_much: Parts, is_allowed: Callable[[Parts], bool]) -> Parts | None:
     """The most of BEST that the levels allow."""
     best, allowed, refused = None, 0, sum(match.consumed.get(CPUS, 1) for _, match in too_much)
     while refused - allowed > 1:
         hierarchy.most_best = (allowed + refused) // 2
         parts = hierarchy.place()
-        if parts and obstacle([match.consumed for _, match in parts]):
+        if parts and not is_allowed(parts):
             refused = hierarchy.most_best
         else:
             best, allowed = parts or best, hierarchy.most_best

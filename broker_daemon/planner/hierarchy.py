@@ -1,6 +1,7 @@
 """Placing a hierarchical request: how many cores to take on which hosts."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import combinations, islice, product
 
 from broker_daemon.model.needs import CPUS, Resources
@@ -13,10 +14,12 @@ from broker_daemon.planner.shapes import Alternative
 
 # Groups that compete for hosts are a packing problem, so the search for a way to fit them all is bounded.
 MAX_TRIES = 1000
+_TRIES_PER_REFUSAL = 30
 _MOST_HOSTS_TO_PERMUTE = 64
 
 Room = Callable[[int, Resources], int]  # those of the hosts on which the amounts are free
 Cores = dict[int, int]  # by host number
+Parts = list[tuple[int, Match]]
 Supply = list[tuple[int, int]]  # a number of cores, and the hosts that would give that many
 
 
@@ -29,20 +32,24 @@ class Hierarchy:
         self.most_best: int | None = None  # bounds every BEST, for a job that a cap would otherwise hold back
         self._tries_left = MAX_TRIES
 
-    def place(self) -> list[tuple[int, Match]] | None:
+    def place(self, is_allowed: Callable[[Parts], bool] | None = None) -> Parts | None:
         """Each host with what it is charged. The first belongs to the first group."""
-        parts = self._place_groups()
-        if parts is None:
-            return None
-        cores: Cores = {}
-        for part in parts:
-            cores = _added(cores, part)
-        matches = {}
-        for count, hosts in _by_count(cores):
-            for match in self.matches(count):
-                matches.update(dict.fromkeys(members(match.hosts & hosts), match))
-        self._cluster.work_left -= 2 * len(cores)
-        return [(number, matches[number]) for number in cores]
+        groups = self._alternative.groups
+        self._tries_left = MAX_TRIES
+        order = list(range(len(groups)))
+        if len(groups) > 1:
+            if not all(next(self._ways(group, {}), None) for group in groups):
+                return None
+            # Groups with the least choice go first, and those that take whatever is left go last.
+            order.sort(
+                key=lambda index: (groups[index].is_elastic, self.candidates(groups[index]).bit_count())
+            )
+        for found in self._backtrack([groups[index] for index in order], {}):
+            parts = self._charged([found[order.index(index)] for index in range(len(groups))])
+            if is_allowed is None or is_allowed(parts):
+                return parts
+            self._tries_left -= _TRIES_PER_REFUSAL
+        return None
 
     def matches(self, cores: int) -> list[Match]:
         if cores not in self._with_room:
@@ -52,29 +59,23 @@ class Hierarchy:
             self._cluster.work_left -= 8 * len(matches)
         return self._with_room[cores]
 
-    def _place_groups(self) -> list[Cores] | None:
-        groups = self._alternative.groups
-        self._tries_left = MAX_TRIES
-        alone = [next(self._ways(group, {}), None) for group in groups]
-        if None in alone or len(groups) == 1:
-            return [alone[0]] if len(groups) == 1 and alone[0] else None
-        # Groups with the least choice go first, and those that take whatever is left go last.
-        choice = [(group.is_elastic, self.candidates(group).bit_count()) for group in groups]
-        order = sorted(range(len(groups)), key=choice.__getitem__)
-        parts = self._backtrack([groups[index] for index in order], {})
-        return parts and [parts[order.index(index)] for index in range(len(groups))]
+    def _charged(self, of_groups: list[Cores]) -> Parts:
+        cores: Cores = reduce(_added, of_groups)
+        matches = {}
+        for count, hosts in _by_count(cores):
+            for match in self.matches(count):
+                matches.update(dict.fromkeys(members(match.hosts & hosts), match))
+        self._cluster.work_left -= 2 * len(cores)
+        return [(number, matches[number]) for number in cores]
 
-    def _backtrack(self, groups: list[Group], taken: Cores) -> list[Cores] | None:
-        if not groups:
-            return []
+    def _backtrack(self, groups: list[Group], taken: Cores) -> Iterator[list[Cores]]:
         for part in self._ways(groups[0], taken):
             self._tries_left -= 1 + (len(part) + len(taken)) // 8
-            rest = self._backtrack(groups[1:], _added(taken, part))
-            if rest is not None:
-                return [part, *rest]
+            rests = self._backtrack(groups[1:], _added(taken, part)) if groups[1:] else iter([[]])
+            for rest in rests:
+                yield [part, *rest]
             if self._tries_left <= 0:
-                break
-        return None
+                return
 
     def candidates(self, group: Group) -> int:
         """The hosts that a group is about, whether busy, closed or free: what ALL must have."""
@@ -104,7 +105,7 @@ class Hierarchy:
             return self._over_values(group, depth, hosts, supply, taken)
         if group.hosts is None:
             return self._over_cores(group.cores, supply, taken)
-        return self._over_hosts(group.hosts, hosts, supply)
+        return self._over_hosts(group, group.hosts, hosts, supply)
 
     def _over_values(
         self, group: Group, depth: int, hosts: int, supply: Supply, taken: Cores
@@ -132,12 +133,13 @@ class Hierarchy:
             for parts in product(*chosen):
                 yield {number: cores for way in parts for number, cores in way.items()}
 
-    def _over_hosts(self, count: Count, hosts: int, supply: Supply) -> Iterator[Cores]:
+    def _over_hosts(self, group: Group, count: Count, hosts: int, supply: Supply) -> Iterator[Cores]:
         givers = union(givers for _, givers in supply)
         wanted = self._wanted(count, givers.bit_count(), hosts.bit_count())
         if not wanted:
             return
-        if isinstance(count, int) and not any(group.is_elastic for group in self._alternative.groups):
+        # The tightest fit would give a job that asks for the most cores the fewest.
+        if isinstance(count, int) and group.cores not in (Share.BEST, Share.BESTHALF):
             yield _cores_on(self._pick(supply, wanted), supply)
         for chosen in combinations(members(givers), wanted):
             yield _cores_on(list(chosen), supply)

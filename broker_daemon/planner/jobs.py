@@ -32,6 +32,13 @@ class Booking(Struct, eq=False, gc=False):
     weight: float  # the match cost
 
 
+class PlannedStart(NamedTuple):
+    job_id: int
+    start_ms: int
+    time_limit_s: int | None
+    grants: tuple[Grant, ...]
+
+
 class Pass(NamedTuple):
     started: list[Booking]
     unfinished: bool  # the budget ran out: call again soon

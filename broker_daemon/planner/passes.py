@@ -47,8 +47,7 @@ class Scheduler:
                     cluster.openings += 1
                 yield from self._backfill()
         finally:
-            if self._plans.booked:
-                self._plans.latest = self._plans.lift()
+            self._plans.end_pass()
 
     def _start_in_order(self) -> Steps[bool]:
         """Returns whether jobs are left that might be backfilled."""
@@ -63,6 +62,8 @@ class Scheduler:
             placement = None
             if lane.head and lane not in blocked_tasks:
                 placement = yield from self._place(lane)
+                if placement and len(self._plans.remembered) > 1:
+                    placement = self._sparing_plans_behind(lane, placement)
                 if placement and len(lane.shape.alternatives) > 1:
                     placement = yield from self._unless_worth_waiting(lane, placement)
             if placement:
@@ -113,6 +114,14 @@ class Scheduler:
         if placement is None:
             lane.failed_at = cluster.openings
         return placement
+
+    def _sparing_plans_behind(self, lane: Lane, placement: Placement) -> Placement | None:
+        own = len(self._plans.booked)
+        if not (lane.head and self._plans.protect_those_behind(lane.head, lane.shape)):
+            return placement
+        sparing = self._place_under_caps(lane)
+        self._plans.lift(own)
+        return sparing
 
     def _place_under_caps(self, lane: Lane) -> Placement | None:
         placement = place_now(self._cluster, lane.shape)
@@ -165,6 +174,8 @@ class Scheduler:
         cluster, job = self._cluster, lane.head
         assert job
         self._queue.take(lane, job)
+        if self._plans.remembered:
+            self._plans.forget(job)
         self._on_start(job, lane.shape, placement)
         self._count_free()
         cluster.work_left -= 15 + 10 * len(placement.parts)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from broker_daemon.model.needs import Grant, Needs, Resources
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.explaining import Explainer
-from broker_daemon.planner.jobs import Booking, Pass, Waiting
+from broker_daemon.planner.jobs import Booking, Pass, PlannedStart, Waiting
 from broker_daemon.planner.ledger import OVERRUN_GRACE_MS, Hold, Ledger
 from broker_daemon.planner.matcher import Matcher
 from broker_daemon.planner.order import QueueOrder
@@ -22,6 +22,7 @@ from broker_daemon.planner.trials import Trials
 from broker_daemon.protocol.why import Explanation
 
 DEFAULT_BUDGET = 8000  # units of work, each about a microsecond
+REORDER_MS = 5000  # the order can change with time alone, and bring a job that fits to the front
 _MOST_SHAPES = 20_000
 
 ShapeKey = tuple[Needs, str, tuple[str, ...]]
@@ -33,7 +34,7 @@ class Planner:
         self._cluster = cluster = Cluster(settings, matcher)
         self._ledger = Ledger(cluster)
         self._queue = Queue(cluster, order)
-        self._plans = Plans(cluster, self._ledger)
+        self._plans = Plans(cluster, self._ledger, self._queue.jobs)
         self._scheduler = Scheduler(cluster, self._queue, order, self._plans, self._start)
         self._shapes: dict[ShapeKey, Shape] = {}
         self._holds: dict[Booking, Hold] = {}
@@ -41,6 +42,7 @@ class Planner:
         self._slots = {pool.slot for pool in cluster.limits.pools if pool.settings.slots_per_host is not None}
         self._pass: Steps[None] | None = None  # one that has paused
         self._passed_at = -1  # the count of openings that the last pass saw
+        self._passed_ms = 0
         self._has_news = False  # the queue has changed since the last pass began
         self._is_resized = False
         self._wake_ms: int | None = None
@@ -56,7 +58,7 @@ class Planner:
     def used(self, number: int) -> Resources:
         host = self._cluster.hosts.by_number.get(number)
         diagrams = host.diagrams.items() if host else ()
-        return {name: diagram.used for name, diagram in diagrams if diagram.used and name not in self._slots}
+        return self._without_slots({name: diagram.used for name, diagram in diagrams if diagram.used})
 
     def check(self, needs: Needs, owner: str, groups: tuple[str, ...]) -> None:
         """Raises unless the request is well formed, and within what its queue and the caps allow."""
@@ -99,8 +101,10 @@ class Planner:
         if self._wake_ms is not None and now_ms >= self._wake_ms:
             self._wake_ms = None
             cluster.openings += 1
+        if abs(now_ms - self._passed_ms) >= REORDER_MS and self._queue.jobs and not self._order.is_steady:
+            self._has_news, self._passed_ms = True, now_ms
         if self._pass is None and (self._has_news or self._passed_at != cluster.openings):
-            self._pass, self._has_news = self._scheduler.run(), False
+            self._pass, self._has_news, self._passed_ms = self._scheduler.run(), False, now_ms
         elif self._pass and self._passed_at != cluster.openings:
             self._has_news = True  # what the pass has already been through deserves another look
         if self._pass and next(self._pass, True):
@@ -113,13 +117,19 @@ class Planner:
         """Why a job waits, or for one that is not queued, what would become of it."""
         with self._pass_set_aside(now_ms):
             shape = self._shape(job.needs, job.owner, job.groups)
-            return Explainer(self._cluster, self._trials(job), job, shape).explain(is_own)
+            explanation = Explainer(self._cluster, self._trials(job), job, shape).explain(is_own)
+        self._has_news |= explanation.starts_now and job.job_id in self._queue.jobs
+        return explanation
 
-    def planned_starts(self, now_ms: int) -> list[tuple[int, int]]:
-        """The id and start of each job that holds a planned start, where a time limit makes that known."""
+    def planned_starts(self, now_ms: int) -> list[PlannedStart]:
+        """In queue order. Those behind running jobs that have no time limit are left out."""
         with self._pass_set_aside(now_ms), self._trials(None).run(None) as trial:
-            starts = [(plan.job.job_id, plan.placement.start_ms) for plan in trial.book_plans()]
-        return [(job_id, start_ms) for job_id, start_ms in starts if start_ms < SOMEDAY]
+            plans = [(plan.job_id, plan.placement) for plan in trial.book_plans()]
+        return [
+            PlannedStart(job_id, at.start_ms, at.alternative.needs.time_limit_s, self._grants(at))
+            for job_id, at in plans
+            if at.start_ms < SOMEDAY
+        ]
 
     def restore(
         self,
@@ -183,12 +193,11 @@ class Planner:
     def _tell_size(self, now_ms: int) -> None:
         if self._is_resized:
             self._is_resized = False
-            totals = self._cluster.hosts.open_totals()
-            self._order.resized({name: totals[name] for name in totals if name not in self._slots}, now_ms)
+            self._order.resized(self._without_slots(self._cluster.hosts.open_totals()), now_ms)
 
     def _start(self, job: Waiting, shape: Shape, placement: Placement) -> None:
         now_ms, limit_s = placement.start_ms, placement.alternative.needs.time_limit_s
-        grants = tuple([Grant(host.name, self._without_slots(amounts)) for host, amounts in placement.parts])
+        grants = self._grants(placement)
         booking = Booking(
             job.job_id, job.owner, job.groups, job.needs, grants, now_ms, limit_s, placement.weight
         )
@@ -197,21 +206,23 @@ class Planner:
         self._order.queued(job, -1)
         self._order.started(booking, now_ms)
 
-    def _without_slots(self, amounts: Resources) -> Resources:
+    def _grants(self, placement: Placement) -> tuple[Grant, ...]:
         if not self._slots:
-            return amounts
+            return tuple([Grant(host.name, amounts) for host, amounts in placement.parts])
+        return tuple(Grant(host.name, self._without_slots(amounts)) for host, amounts in placement.parts)
+
+    def _without_slots(self, amounts: Resources) -> Resources:
         return {resource: amount for resource, amount in amounts.items() if resource not in self._slots}
 
     def _next_wake_ms(self) -> int | None:
         """A planned start that comes without a release means an overrun, around which more may fit."""
         if not self._queue.jobs:
             return None
-        now_ms, wake_ms = self._cluster.now_ms, self._cluster.matcher.stale_at_ms()
-        for plan in self._plans.latest:
-            if now_ms < plan.placement.start_ms < SOMEDAY:
-                due_ms = plan.placement.start_ms + 2 * OVERRUN_GRACE_MS
-                wake_ms = due_ms if wake_ms is None else min(wake_ms, due_ms)
-        return wake_ms
+        now_ms, starts = self._cluster.now_ms, [plan.placement.start_ms for plan in self._plans.remembered]
+        times = [start_ms + 2 * OVERRUN_GRACE_MS for start_ms in starts if now_ms < start_ms < SOMEDAY]
+        if (stale_ms := self._cluster.matcher.stale_at_ms()) is not None:
+            times.append(stale_ms)
+        return min(times, default=None)
 
     def _shape(self, needs: Needs, owner: str, groups: tuple[str, ...]) -> Shape:
         shape = self._shapes.get((needs, owner, groups))

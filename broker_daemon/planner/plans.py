@@ -1,5 +1,6 @@
 """Planned starts: the promises that backfill must keep."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from broker_daemon.planner.cluster import Cluster
@@ -13,7 +14,7 @@ _PAUSE_MS_PER_WORK = 0.1  # so that looking for a better start takes about 1% of
 
 
 class Plan(NamedTuple):
-    job: Waiting
+    job_id: int
     shape: Shape
     placement: Placement
     version: int  # of the cluster when it was found, as is the count of openings
@@ -24,48 +25,90 @@ class Plan(NamedTuple):
 class Plans:
     """They lie on the timelines only during a pass, and are remembered for the next."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
+    def __init__(self, cluster: Cluster, ledger: Ledger, waiting: Container[int]) -> None:
         self._cluster = cluster
         self._ledger = ledger
+        self._waiting = waiting
         self.booked: list[Plan] = []
-        self.latest: list[Plan] = []  # of the last pass that needed any
-        self._is_as_before = True  # whether those booked so far are the first of the latest
+        self.remembered: list[Plan] = []  # in order; a pass uses them up
+        self._is_as_before = True  # whether this pass has so far booked just what the last one did
 
     def add(self, job: Waiting, shape: Shape) -> Steps[Plan | None]:
-        self._is_as_before |= not self.booked
-        plan = self._remembered(job, shape)
+        plan = self._reusable(job, shape)
         if plan is None:
             self._is_as_before = False
-            plan = yield from self._search(job, shape)
+            own = len(self.booked)
+            self.protect_those_behind(job, shape)
+            try:
+                plan = yield from self._search(job, shape)
+            finally:
+                self.lift(own)
+        self.forget(job)
         if plan:
             self.book(plan)
         return plan
+
+    def protect_those_behind(self, job: Waiting, shape: Shape) -> bool:
+        """Book the plans that came after this job's, so that it moves only to where it does not upset them.
+
+        They count for nothing if its own no longer holds, as when a job from behind has overtaken it.
+        """
+        position = self._position(job)
+        if position is None or position + 1 == len(self.remembered):
+            return False
+        own, *behind = self.remembered[position:]
+        if own.shape is not shape or not self._holds(own):
+            return False
+        self._ledger.book(shape, own.placement)
+        for plan in behind:
+            if self._holds(plan):
+                self.book(plan)
+        self._ledger.book(shape, own.placement, -1)
+        return True
+
+    def forget(self, job: Waiting) -> None:
+        """A task has had its turn. Those that were planned before it have been overtaken."""
+        if (position := self._position(job)) is not None:
+            del self.remembered[: position + 1]
 
     def book(self, plan: Plan) -> None:
         self._ledger.book(plan.shape, plan.placement)
         self.booked.append(plan)
 
-    def lift(self) -> list[Plan]:
-        lifted, self.booked = self.booked, []
+    def lift(self, first: int = 0) -> list[Plan]:
+        lifted = self.booked[first:]
+        del self.booked[first:]
         for plan in lifted:
             self._ledger.book(plan.shape, plan.placement, -1)
         return lifted
 
-    def _remembered(self, job: Waiting, shape: Shape) -> Plan | None:
-        cluster, position = self._cluster, len(self.booked)
-        if position >= len(self.latest):
+    def end_pass(self) -> None:
+        if self.booked:
+            self.remembered = (self.lift() + self.remembered)[: self._cluster.settings.planned_starts]
+        self._is_as_before = True
+
+    def _position(self, job: Waiting) -> int | None:
+        for position, plan in enumerate(self.remembered):
+            if plan.job_id == job.job_id:
+                return position
+        return None
+
+    def _holds(self, plan: Plan) -> bool:
+        cluster = self._cluster
+        is_current = plan.version == cluster.version and plan.placement.start_ms >= cluster.now_ms
+        return is_current and plan.job_id in self._waiting and still_fits(cluster, plan.shape, plan.placement)
+
+    def _reusable(self, job: Waiting, shape: Shape) -> Plan | None:
+        cluster, position = self._cluster, self._position(job)
+        if position is None:
             return None
-        plan = self.latest[position]
-        if plan.shape is not shape or plan.version != cluster.version:
+        plan = self.remembered[position]
+        if plan.shape is not shape or plan.placement.start_ms <= cluster.now_ms:
             return None
-        if plan.placement.start_ms <= cluster.now_ms:
-            return None
-        is_earliest = self._is_as_before and plan.openings == cluster.openings
-        if not is_earliest and not (
-            cluster.now_ms < plan.keep_until_ms and still_fits(cluster, shape, plan.placement)
-        ):
-            return None
-        return plan if plan.job is job else plan._replace(job=job)
+        if self._is_as_before and position == 0 and plan.openings == cluster.openings:
+            return plan
+        self._is_as_before = False
+        return plan if cluster.now_ms < plan.keep_until_ms and self._holds(plan) else None
 
     def _search(self, job: Waiting, shape: Shape) -> Steps[Plan | None]:
         cluster = self._cluster
@@ -75,4 +118,4 @@ class Plans:
             return None
         work = cluster.work_done - work
         pause_ms = int(work * _PAUSE_MS_PER_WORK) if work > _QUICK_SEARCH else 0
-        return Plan(job, shape, placement, version, openings, cluster.now_ms + pause_ms)
+        return Plan(job.job_id, shape, placement, version, openings, cluster.now_ms + pause_ms)

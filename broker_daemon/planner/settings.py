@@ -22,7 +22,7 @@ class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PlannerSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    planned_starts: Annotated[int, Meta(ge=0, le=1000)] = 1  # waiting jobs that backfill may not delay
+    planned_starts: Annotated[int, Meta(ge=0, le=100)] = 1  # waiting jobs that backfill may not delay
     kill_after_s: Annotated[int, Meta(ge=0, le=86400)] = 10  # from TERM to KILL; added to every booking
     topology: tuple[str, ...] = ("switch", "rack")  # host attributes whose groups packing keeps whole
     counters: dict[str, Amount] = {}  # site-wide, such as licences; charged once for each job

@@ -28,8 +28,8 @@ class Trial:
         self._ledger = ledger
         self._order = order
         self.queue = Queue(cluster, order)
-        self.plans = Plans(cluster, ledger)
-        self.plans.latest = latest
+        self.plans = Plans(cluster, ledger, self.queue.jobs)
+        self.plans.remembered = list(latest)
         self.scheduler = Scheduler(cluster, self.queue, order, self.plans, self._start)
         self.started: dict[int, Placement] = {}  # by job id, its first task
         self._holds: list[Hold] = []
@@ -72,7 +72,7 @@ class Trials:
         self._ledger = ledger
         self._order = order
         self._queue = queue
-        self._latest = plans.latest
+        self._latest = plans.remembered
         others = (
             (job, lane.shape)
             for job, lane in jobs_in_order(queue, order.key, cluster.now_ms)
