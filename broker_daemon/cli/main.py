@@ -1,143 +1,59 @@
-"""The entry point: finds the command, runs it, and turns failures into messages and exit codes."""
+"""The entry point: turns whatever a command comes to into a message and an exit code."""
 
 import gc
 import os
 import sys
-from importlib import import_module
-from pathlib import Path
-from typing import Annotated, Any
-
-import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
-
-from broker_daemon import __version__
-from broker_daemon.cli import common, output
-from broker_daemon.cli.commands import SECTIONS
-from broker_daemon.model.errors import BrokerError
-
-_TARGETS = {name: target for section in SECTIONS.values() for name, target, _ in section}
-_CONFIG_HELP = "The settings file that says which site to use, and how to log in."
 
 
-class _LazyGroup(TyperGroup):
-    """Holds a name and a summary for each command, and loads only the one that is called."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        for section in SECTIONS.values():
-            for name, _, summary in section:
-                self.add_command(TyperCommand(name, help=summary))
-
-    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
-        name, _, rest = super().resolve_command(ctx, args)
-        return name, load_command(name) if name else None, rest
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for title, section in SECTIONS.items():
-            with formatter.section(title):
-                formatter.write_dl([(name.ljust(8), summary) for name, _, summary in section])
-
-
-def load_command(name: str) -> Any:
-    module, _, attribute = _TARGETS[name].partition(":")
-    target = getattr(import_module(f"broker_daemon.cli.{module}"), attribute)
-    holder = typer.Typer(add_completion=False, rich_markup_mode=None)
-    if isinstance(target, typer.Typer):
-        holder.add_typer(target, name=name, no_args_is_help=True)
-        command = typer.main.get_group(holder).commands[name]
-    else:
-        holder.command(name, cls=getattr(target, "command_class", None))(target)
-        command = typer.main.get_command(holder)
-    _accept_config(command)
-    return command
-
-
-def _accept_config(command: Any) -> None:
-    """Make `--config` mean the same after a command as before it."""
-    for subcommand in getattr(command, "commands", {}).values():
-        _accept_config(subcommand)
-    for parameter in command.params:
-        if "--config" in parameter.opts:
-            if common.chosen_config():
-                parameter.default, parameter.required = common.chosen_config(), False
-            return
-    command.params.append(
-        TyperOption(
-            param_decls=["--config"],
-            metavar="FILE",
-            help=_CONFIG_HELP,
-            expose_value=False,
-            callback=_on_config,
-        )
-    )
-
-
-def _on_config(_context: object, _parameter: object, value: str | None) -> None:
-    if value:
-        common.choose_config(Path(value))
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        output.line(f"broker {__version__}")
-        raise typer.Exit
-
-
-app = typer.Typer(
-    cls=_LazyGroup,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-
-@app.callback()
-def _broker(
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help=_CONFIG_HELP)] = None,
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", is_eager=True, callback=_print_version)
-    ] = False,
-) -> None:
-    """A job broker for labs. Start with `broker up`, then `broker submit -- echo hello`."""
-    common.choose_config(config)
+def main() -> None:
+    # Searching freshly imported modules for garbage, now and again at exit, would take a tenth of a command.
+    gc.set_threshold(50_000)
+    if sys.stdout is None:  # started with it closed
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    code = run_command_line(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)
 
 
 def run_command_line(arguments: list[str]) -> int:
     """Run one command, and give its exit code."""
     try:
         try:
-            typer.main.get_command(app).main(arguments, prog_name="broker")
+            # Imports take most of a command's time, so that is where a Ctrl-C is most likely to land.
+            from broker_daemon.cli import app
+
+            app.run(arguments)
         finally:
             sys.stdout.flush()
     except SystemExit as ending:
         return ending.code if isinstance(ending.code, int) else int(ending.code is not None)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        _discard_output()
-    except BrokerError as error:
-        output.error(str(error))
-    except OSError as error:
-        output.error(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
-        _discard_output()
     except Exception as error:
-        if os.environ.get("BROKER_TRACEBACK"):
-            raise
-        output.error(
-            f"{error!r}. This is a bug; run again with BROKER_TRACEBACK=1 and report what it prints."
-        )
+        _report(error)
     return 1
+
+
+def _report(error: Exception) -> None:
+    from broker_daemon.cli import output
+    from broker_daemon.model.errors import BrokerError
+
+    if isinstance(error, BrokerError):
+        output.error(str(error))
+    elif os.environ.get("BROKER_TRACEBACK"):
+        raise error
+    elif isinstance(error, OSError):
+        if not isinstance(error, BrokenPipeError):
+            cause = error.strerror or error
+            output.error(f"{error.filename}: {cause}." if error.filename else f"{cause}.")
+        _discard_output()
+    else:
+        output.error(
+            f"{error!r}. This is a bug: run again with BROKER_TRACEBACK=1, and report what it prints."
+        )
 
 
 def _discard_output() -> None:
     """Python flushes once more as it exits, and would complain again of a pipe or disk that takes no more."""
     if sys.stdout is sys.__stdout__:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-
-
-def main() -> None:
-    # Searching freshly imported modules for garbage, now and again at exit, would take a tenth of a command.
-    gc.set_threshold(50_000)
-    code = run_command_line(sys.argv[1:])
-    gc.freeze()
-    sys.exit(code)

@@ -1,5 +1,6 @@
 """`broker submit`."""
 
+import asyncio
 import sys
 from typing import Annotated
 
@@ -56,7 +57,11 @@ def submit(
         return
 
     async def submit_and_wait(connection: Connection) -> int:
-        accepted = await _offer_all(connection, submissions, print_ids=not as_json)
+        try:
+            accepted = await _offer_all(connection, submissions, print_ids=not as_json)
+        except asyncio.CancelledError:
+            output.error("Interrupted. A job whose id was not printed may still be in: see `broker jobs`.")
+            raise
         ended = await wait_visibly(connection, [job.id for job in accepted]) if wait else []
         if as_json and (answers := ended or accepted):
             output.print_json(answers if many.makes_many_jobs else answers[0])

@@ -46,7 +46,9 @@ class FlowOptions(OptionGroup):
         option(metavar="IDS", help="Start once these succeed. Also failure:IDS, any:IDS and each:IDS."),
     ] = None
     hold: Annotated[bool, option("--hold", help="Do not start until `broker release`.")] = False
-    retries: Annotated[int | None, option(metavar="N", min=0, help="Run again after a failure.")] = None
+    retries: Annotated[
+        int | None, option(metavar="N", min=0, max=1000, help="Run again after a failure.")
+    ] = None
     retry_mem: Annotated[
         float | None,
         option(metavar="FACTOR", min=1, max=16, help="Retry with this much more memory after running out."),

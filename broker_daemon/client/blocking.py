@@ -116,3 +116,6 @@ class Client:
 
     why = _blocking(AsyncClient.why)
     dry_run = _blocking(AsyncClient.dry_run)
+
+    output = _blocking(AsyncClient.output)
+    stream_output = _iterating(AsyncClient.stream_output)

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -84,8 +83,7 @@ class Connection:
     async def close(self) -> None:
         if runner := self._runner:
             runner.cancel()
-            with suppress(asyncio.CancelledError):
-                await runner
+            await asyncio.wait([runner])
 
     async def call(
         self, operation: Operation[Q, A], request: Q, *, patience_s: float | None = None, held_s: float = 0.0
@@ -101,7 +99,7 @@ class Connection:
         self._pending[envelope.id] = pending
         self._queue.append(pending)
         if self._runner is None:
-            self._runner = loop.create_task(self._run_bus())
+            self._start_bus()
         if self._ticker is None:
             self._ticker = loop.call_later(_TICK_S, self._tick)
         self._flush_soon()
@@ -127,20 +125,27 @@ class Connection:
         else:
             self._listeners.pop(topic, None)
 
-    async def _run_bus(self) -> None:
-        try:
-            await self.bus.run([f"{self._reply_topic}/#"], self._on_message, self._on_connection)
-        finally:
-            self._runner, self._is_up = None, False
-            self._queue.clear()
-            for pending in self._pending.values():
-                pending.give_up("The client was closed.", Code.FAILED)
+    def _start_bus(self) -> None:
+        running = self.bus.run([f"{self._reply_topic}/#"], self._on_message, self._on_connection)
+        self._runner = asyncio.create_task(running)
+        self._runner.add_done_callback(self._on_bus_stopped)
+
+    def _on_bus_stopped(self, runner: asyncio.Task[None]) -> None:
+        self._runner, self._is_up = None, False
+        self._queue.clear()
+        cause = (
+            "The client was closed." if runner.cancelled() else f"The link failed: {runner.exception()!r}."
+        )
+        for pending in self._pending.values():
+            pending.give_up(cause, Code.FAILED)
 
     def _on_connection(self, is_up: bool) -> None:
         self._is_up = is_up
         if is_up:
             self._was_up = True
             self._due = [pending for pending in self._pending.values() if pending.sends]
+            for pending in self._due:
+                pending.resend_at = 0.0
             self._flush_soon()
         elif not self._was_up and (problem := self.bus.problem):
             self._give_up_early(problem)

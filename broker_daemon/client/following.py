@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 from msgspec.structs import replace
 
 from broker_daemon.client.connection import Calls
-from broker_daemon.client.options import JobId, JobIds, id_tuple
+from broker_daemon.client.options import JobId, JobIds, as_tuple
 from broker_daemon.client.times import Moment, to_ms
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import ENDED, State
@@ -57,7 +57,7 @@ def _state(word: str) -> State:
 
 
 def id_batches(ids: JobIds) -> Iterator[tuple[JobId, ...]]:
-    every = id_tuple(ids)
+    every = as_tuple(ids)
     return (every[start : start + MAX_IDS] for start in range(0, len(every), MAX_IDS))
 
 

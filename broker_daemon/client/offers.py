@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Unpack
 
-from broker_daemon.client.options import Argument, Changes, Duration, JobId, JobOptions, id_tuple
+from broker_daemon.client.options import Argument, Changes, Duration, JobId, JobOptions, as_tuple
 from broker_daemon.client.scripts import read_script
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Item
@@ -110,15 +110,15 @@ def _duration(duration: Duration) -> int | str:
 
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
-    "after": id_tuple,
+    "after": as_tuple,
     "array": _array,
     "assets": dict,
     "attributes": dict,
     "directory": to_wire,
     "environment": _environment,
     "items": _items,
-    "resources": id_tuple,
-    "sites": id_tuple,
+    "resources": as_tuple,
+    "sites": as_tuple,
     "stderr": to_wire,
     "stdin": to_wire,
     "stdout": to_wire,

@@ -58,5 +58,5 @@ class JobOptions(Changes, total=False):
     interactive: bool | None
 
 
-def id_tuple(ids: JobIds) -> tuple[JobId, ...]:
-    return (ids,) if isinstance(ids, str | int) else tuple(ids)
+def as_tuple(one_or_many: Any) -> tuple[Any, ...]:
+    return (one_or_many,) if isinstance(one_or_many, str | int) else tuple(one_or_many)

@@ -39,4 +39,5 @@ def read_text_file(path: str | os.PathLike[str] | int, max_bytes: int, what: str
         raise BrokerError(f"The {what} {shown} is binary or UTF-16. It must be text: save it as UTF-8.")
     if len(content) > max_bytes:
         raise BrokerError(f"The {what} {shown} is over {max_bytes >> 20} MiB. Split it.", Code.TOO_LARGE)
-    return content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+    line_end = b"\r\n" if b"\n" in content else b"\r"  # elsewhere a lone CR may be meant
+    return content.removeprefix(BOM_UTF8).replace(line_end, b"\n")

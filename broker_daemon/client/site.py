@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from broker_daemon.client.connection import Calls
+from broker_daemon.client.options import as_tuple
 from broker_daemon.protocol.envelope import Empty
 from broker_daemon.protocol.site import (
     AUDIT,
@@ -23,10 +24,6 @@ from broker_daemon.protocol.site import (
 _AUDIT_PAGE = 1000
 
 
-def _names(names: str | Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
 class SiteCalls(Calls):
     async def status(self) -> SiteStatus:
         """The site in a few numbers, and who you are to it."""
@@ -36,7 +33,7 @@ class SiteCalls(Calls):
         self, *, where: str | None = None, attributes: str | Iterable[str] = ()
     ) -> list[HostStatus]:
         """The hosts whose ads meet the expression `where`, with these attributes of their ads."""
-        query = ListHosts(where, _names(attributes))
+        query = ListHosts(where, as_tuple(attributes))
         hosts: list[HostStatus] = []
         while True:
             page = await self.connection.call(LIST_HOSTS, query)
@@ -47,15 +44,15 @@ class SiteCalls(Calls):
 
     async def drain(self, hosts: str | Iterable[str], *, reason: str = "", lost: bool = False) -> None:
         """Give hosts no new jobs. `lost` says that they are dead, and ends their jobs as `host_lost`."""
-        await self.connection.call(DRAIN, Drain(_names(hosts), reason, lost))
+        await self.connection.call(DRAIN, Drain(as_tuple(hosts), reason, lost))
 
     async def resume(self, hosts: str | Iterable[str]) -> None:
         """Undo a drain."""
-        await self.connection.call(RESUME, Hosts(_names(hosts)))
+        await self.connection.call(RESUME, Hosts(as_tuple(hosts)))
 
     async def forget(self, hosts: str | Iterable[str]) -> None:
         """Forget hosts that are gone for good."""
-        await self.connection.call(FORGET_HOSTS, Hosts(_names(hosts)))
+        await self.connection.call(FORGET_HOSTS, Hosts(as_tuple(hosts)))
 
     async def audit(self, *, limit: int = 100) -> list[AuditEntry]:
         """What admins did, newest first."""

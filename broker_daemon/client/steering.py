@@ -7,7 +7,7 @@ from typing import TypeVar, Unpack
 from broker_daemon.client.connection import Calls
 from broker_daemon.client.following import Filter, id_batches, parse_states
 from broker_daemon.client.offers import make_update
-from broker_daemon.client.options import Changes, JobIds, id_tuple
+from broker_daemon.client.options import Changes, JobIds, as_tuple
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.envelope import Operation
@@ -66,7 +66,7 @@ class SteerCalls(Calls):
     async def update(self, ids: JobIds, **changes: Unpack[Changes]) -> Steered:
         """Change what waiting jobs ask for. An admin can also change a running job's `time`."""
         total = Steered(0, [])
-        for job_id in id_tuple(ids):
+        for job_id in as_tuple(ids):
             try:
                 answer = await self.connection.call(UPDATE, make_update(job_id, **changes))
             except BrokerError as error:

@@ -7,7 +7,8 @@ from tests.support.sites import PersonalSite
 @pytest.fixture(scope="session")
 def own_site(tmp_path_factory):
     """Not the site that other tests share, since these drain it and count its jobs."""
-    with PersonalSite(tmp_path_factory.mktemp("commands")) as site:
+    settings = '[jobs]\nretry_delay = "0s"\n'
+    with PersonalSite(tmp_path_factory.mktemp("commands"), daemon_toml=settings) as site:
         yield site
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.commands import Commands
+
 
 def output_of(job):
     return Path(f"broker-{job}.out").read_bytes()
@@ -146,3 +148,15 @@ def test_commands_from_stdin(broker):
     with broker.spawn("submit", "--wait", "--commands", "-", stdin=-1) as process:
         out, _ = process.communicate(b"true\nexit 3\n")
     assert (process.returncode, len(out.split())) == (3, 2)
+
+
+def test_on_a_cluster_defaults_are_told_on_stderr_and_others_cannot_steer(cluster_site, capsys):
+    broker, mine, theirs = Commands(capsys), cluster_site.config(), cluster_site.config("mallory")
+    result = broker.attempt("--config", mine, "submit", "--hold", "--", "echo", "private")
+    job = result.out.strip()
+    assert job.isdecimal() and "No time limit was given" in result.err
+    assert "private" not in broker("show", job, "--config", theirs)
+    assert "belongs to" in broker.attempt("cancel", job, "--config", theirs).err
+    assert "holds no job of mallory" in broker.attempt("cancel", f"1-{job}", "--config", theirs).err
+    assert "admin" in broker.attempt("drain", "n1", "--config", theirs).err
+    assert broker("cancel", job, "--config", mine) == "Cancelled 1 job."

@@ -118,3 +118,9 @@ async def test_the_blocking_client_works_under_a_running_loop(client):
         hosts, status = await asyncio.gather(other.hosts(), other.status())
     assert client.status().site == status.site
     assert [host.name for host in client.hosts()] == [host.name for host in hosts]
+
+
+def test_output_whole_and_as_it_comes(client):
+    job = client.submit(["sh", "-c", "echo one; echo two >&2"], stderr="errors")
+    assert b"".join(client.stream_output(job, follow=True)) == b"one\n"
+    assert client.output(job, stderr=True) == b"two\n"

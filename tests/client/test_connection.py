@@ -155,6 +155,16 @@ async def test_a_patient_call_outlasts_an_outage_and_a_cancelled_one_is_never_se
     assert len(bus.requests) == 1
 
 
+async def test_closing_fails_the_calls_in_progress_and_a_later_call_reconnects():
+    async with connect(ScriptedBus()) as connection:
+        call = asyncio.create_task(connection.call(OFFER, TRUE))
+        await asyncio.sleep(0)
+        await connection.close()
+        with pytest.raises(BrokerError, match=r"closed\. Nothing was done"):
+            await call
+        assert (await connection.call(OFFER, TRUE)).id == "true"
+
+
 async def test_garbage_on_the_reply_topic_is_ignored():
     bus = ScriptedBus()
     async with connect(bus) as connection:

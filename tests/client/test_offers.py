@@ -57,7 +57,10 @@ def test_mistakes_are_named(command, options, words):
         make_offer(command, **options)
 
 
-@pytest.mark.parametrize("saved", [SCRIPT.encode(), BOM_UTF8 + SCRIPT.replace("\n", "\r\n").encode()])
+@pytest.mark.parametrize(
+    "saved",
+    [SCRIPT.encode(), SCRIPT.replace("\n", "\r").encode(), BOM_UTF8 + SCRIPT.replace("\n", "\r\n").encode()],
+)
 def test_a_script_is_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "job.sh").write_bytes(saved)
     offer = make_offer(script=tmp_path / "job.sh")
