@@ -106,7 +106,7 @@ class Explainer:
         return f"There is room for it now, but it would delay job {plan.job_id}, which {when}."
 
     def _estimate(self, trial: Trial) -> None:
-        cluster, answer, job = self._cluster, self._answer, self._job
+        answer, job = self._answer, self._job
         answer.is_planned = any(blocked.job_id == job.job_id for blocked, _ in trial.scheduler.blocked)
         if answer.is_planned:
             plan = within_budget(trial.plans.add(job, self._shape))

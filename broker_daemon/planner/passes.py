@@ -19,10 +19,10 @@ class Scheduler:
     """A planned start is searched for only when a later job is about to start, and could delay it."""
 
     def __init__(self, cluster: Cluster, queue: Queue, order: QueueOrder, plans: Plans, start: Start) -> None:
-        self._cluster = cluster
-        self._queue = queue
-        self._order = order
-        self._plans = plans
+        self.cluster = cluster
+        self.queue = queue
+        self.order = order
+        self.plans = plans
         self._on_start = start
         self._most_free = 0  # cores on any one host; the pass ends when there are none
         self._fewest_free = 0
@@ -33,12 +33,12 @@ class Scheduler:
 
     def run(self, is_thorough: bool = False) -> Steps[None]:
         """A thorough pass finds who holds the planned starts even when no core is free."""
-        cluster = self._cluster
+        cluster = self.cluster
         self._fewest_free = int(is_thorough)
         self._count_free()
-        if not self._most_free and len(self._queue.changed) <= FEW_LANES:
+        if not self._most_free and len(self.queue.changed) <= FEW_LANES:
             return
-        yield from self._queue.rank()
+        yield from self.queue.rank()
         before = self.blocked, self.capped
         self.blocked, self._planned, self.capped = [], 0, {}
         try:
@@ -47,12 +47,12 @@ class Scheduler:
                     cluster.openings += 1
                 yield from self._backfill()
         finally:
-            self._plans.end_pass()
+            self.plans.end_pass()
 
     def _start_in_order(self) -> Steps[bool]:
         """Returns whether jobs are left that might be backfilled."""
-        cluster, key = self._cluster, self._order.key
-        turns, blocked_tasks = Turns(self._queue, self._queue.ranked), dict[Lane, int]()
+        cluster, key = self.cluster, self.order.key
+        turns, blocked_tasks = Turns(self.queue, self.queue.ranked), dict[Lane, int]()
         while self._most_free:
             if len(self.blocked) >= cluster.settings.planned_starts:
                 return True
@@ -62,7 +62,7 @@ class Scheduler:
             placement = None
             if lane.head and lane not in blocked_tasks:
                 placement = yield from self._place(lane)
-                if placement and len(self._plans.remembered) > 1:
+                if placement and len(self.plans.remembered) > 1:
                     placement = self._sparing_plans_behind(lane, placement)
                 if placement and len(lane.shape.alternatives) > 1:
                     placement = yield from self._unless_worth_waiting(lane, placement)
@@ -82,17 +82,17 @@ class Scheduler:
         return False
 
     def _backfill(self) -> Steps[None]:
-        cluster, key = self._cluster, self._order.backfill_key
+        cluster, key = self.cluster, self.order.backfill_key
         most_free, openings = self._most_free, cluster.openings
         hopeful = [
             lane
-            for _, _, _, lane in self._queue.ranked
+            for _, _, _, lane in self.queue.ranked
             if lane.free_cores_needed <= most_free and lane.failed_at != openings
         ]
-        cluster.work_left -= len(self._queue.ranked) // 10
+        cluster.work_left -= len(self.queue.ranked) // 10
         if not hopeful:
             return
-        turns = Turns(self._queue, (yield from sorted_entries(cluster, hopeful, key)))
+        turns = Turns(self.queue, (yield from sorted_entries(cluster, hopeful, key)))
         while self._most_free and (lane := turns.take()):
             if lane.head and (placement := (yield from self._place(lane))):
                 self._start(lane, placement, turns, key)
@@ -102,7 +102,7 @@ class Scheduler:
 
     def _place(self, lane: Lane) -> Steps[Placement | None]:
         """Where the lane's head can start now without delaying any planned start."""
-        cluster = self._cluster
+        cluster = self.cluster
         if not lane.free_cores_needed:
             lane.free_cores_needed = free_cores_needed(cluster, lane.shape)
         placement = None
@@ -116,21 +116,21 @@ class Scheduler:
         return placement
 
     def _sparing_plans_behind(self, lane: Lane, placement: Placement) -> Placement | None:
-        own = len(self._plans.booked)
-        if not (lane.head and self._plans.protect_those_behind(lane.head, lane.shape)):
+        own = len(self.plans.booked)
+        if not (lane.head and self.plans.protect_those_behind(lane.head, lane.shape)):
             return placement
         sparing = self._place_under_caps(lane)
-        self._plans.lift(own)
+        self.plans.lift(own)
         return sparing
 
     def _place_under_caps(self, lane: Lane) -> Placement | None:
-        placement = place_now(self._cluster, lane.shape)
+        placement = place_now(self.cluster, lane.shape)
         if placement and self.capped and self.ahead_under_cap(lane.shape, placement):
             return None
         return placement
 
     def ahead_under_cap(self, shape: Shape, placement: Placement) -> tuple[Level, Waiting] | None:
-        totals = self._cluster.limits.totals(shape.needs, [amounts for _, amounts in placement.parts])
+        totals = self.cluster.limits.totals(shape.needs, [amounts for _, amounts in placement.parts])
         for level in shape.levels:
             for resource in level.share_of(totals):
                 if job := self.capped.get((level, resource)):
@@ -139,7 +139,7 @@ class Scheduler:
 
     def _unless_worth_waiting(self, lane: Lane, placement: Placement) -> Steps[Placement | None]:
         """A moldable job waits for an alternative that starts later and ends sooner."""
-        cluster, alternatives = self._cluster, lane.shape.alternatives
+        cluster, alternatives = self.cluster, lane.shape.alternatives
         if placement.alternative.duration_ms == min(other.duration_ms for other in alternatives):
             return placement
         later = yield from earliest(cluster, lane.shape, cluster.now_ms + 1)
@@ -152,30 +152,30 @@ class Scheduler:
     def _may_plan(self, lane: Lane, job: Waiting) -> bool:
         """A job that waits for a closed host or for its own cap must not keep others waiting."""
         shape = lane.shape
-        if not can_run(self._cluster, shape):
+        if not can_run(self.cluster, shape):
             return False
-        shortage = level_in_the_way(self._cluster, shape) if shape.levels else None
+        shortage = level_in_the_way(self.cluster, shape) if shape.levels else None
         if shortage and shortage.level.scope is Scope.CAP:
             self.capped.setdefault((shortage.level, shortage.resource), job)
             return False
-        if self.capped and (placement := place_now(self._cluster, shape)):
+        if self.capped and (placement := place_now(self.cluster, shape)):
             return not self.ahead_under_cap(shape, placement)
         return True
 
     def _plan_blocked(self) -> Steps[None]:
         while self._planned < len(self.blocked):
-            yield from self._plans.add(*self.blocked[self._planned])
+            yield from self.plans.add(*self.blocked[self._planned])
             self._planned += 1
 
     def _count_free(self) -> None:
-        self._most_free = self._cluster.hosts.most_free_cpus() or self._fewest_free
+        self._most_free = self.cluster.hosts.most_free_cpus() or self._fewest_free
 
     def _start(self, lane: Lane, placement: Placement, turns: Turns, key: Key) -> None:
-        cluster, job = self._cluster, lane.head
+        cluster, job = self.cluster, lane.head
         assert job
-        self._queue.take(lane, job)
-        if self._plans.remembered:
-            self._plans.forget(job)
+        self.queue.take(lane, job)
+        if self.plans.remembered:
+            self.plans.forget(job)
         self._on_start(job, lane.shape, placement)
         self._count_free()
         cluster.work_left -= 15 + 10 * len(placement.parts)

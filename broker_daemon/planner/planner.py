@@ -169,18 +169,17 @@ class Planner:
     def _trials(self, job: Waiting | None) -> Trials:
         if self._pass is None and len(self._queue.lanes) <= RUN_LENGTH:
             self._queue.rank_at_once()
-        return Trials(self._cluster, self._ledger, self._order, self._queue, self._plans, job)
+        return Trials(self._scheduler, job)
 
     @contextmanager
     def _pass_set_aside(self, now_ms: int) -> Iterator[None]:
         """A pass that has paused has left its planned starts on the timelines."""
         self._advance(now_ms, DEFAULT_BUDGET)
         self._ledger.extend_overruns()
-        lifted, openings = self._plans.lift(), self._cluster.openings
+        lifted = self._plans.lift()
         try:
             yield
         finally:
-            self._cluster.openings = openings
             for plan in lifted:
                 self._plans.book(plan)
 

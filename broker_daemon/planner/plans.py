@@ -27,7 +27,7 @@ class Plans:
 
     def __init__(self, cluster: Cluster, ledger: Ledger, waiting: Container[int]) -> None:
         self._cluster = cluster
-        self._ledger = ledger
+        self.ledger = ledger
         self._waiting = waiting
         self.booked: list[Plan] = []
         self.remembered: list[Plan] = []  # in order; a pass uses them up
@@ -59,11 +59,11 @@ class Plans:
         own, *behind = self.remembered[position:]
         if own.shape is not shape or not self._holds(own):
             return False
-        self._ledger.book(shape, own.placement)
+        self.ledger.book(shape, own.placement)
         for plan in behind:
             if self._holds(plan):
                 self.book(plan)
-        self._ledger.book(shape, own.placement, -1)
+        self.ledger.book(shape, own.placement, -1)
         return True
 
     def forget(self, job: Waiting) -> None:
@@ -72,14 +72,14 @@ class Plans:
             del self.remembered[: position + 1]
 
     def book(self, plan: Plan) -> None:
-        self._ledger.book(plan.shape, plan.placement)
+        self.ledger.book(plan.shape, plan.placement)
         self.booked.append(plan)
 
     def lift(self, first: int = 0) -> list[Plan]:
         lifted = self.booked[first:]
         del self.booked[first:]
         for plan in lifted:
-            self._ledger.book(plan.shape, plan.placement, -1)
+            self.ledger.book(plan.shape, plan.placement, -1)
         return lifted
 
     def end_pass(self) -> None:

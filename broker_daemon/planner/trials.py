@@ -6,10 +6,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.jobs import Waiting
-from broker_daemon.planner.ledger import Hold, Ledger
-from broker_daemon.planner.order import QueueOrder
+from broker_daemon.planner.ledger import Hold
 from broker_daemon.planner.passes import Scheduler
 from broker_daemon.planner.plans import Plan, Plans
 from broker_daemon.planner.queue import Queue, jobs_in_order, lane_key
@@ -23,14 +21,13 @@ Subject = tuple[Waiting, Shape]
 
 
 class Trial:
-    def __init__(self, cluster: Cluster, ledger: Ledger, order: QueueOrder, latest: list[Plan]) -> None:
-        self._cluster = cluster
-        self._ledger = ledger
-        self._order = order
-        self.queue = Queue(cluster, order)
-        self.plans = Plans(cluster, ledger, self.queue.jobs)
-        self.plans.remembered = list(latest)
-        self.scheduler = Scheduler(cluster, self.queue, order, self.plans, self._start)
+    def __init__(self, real: Scheduler) -> None:
+        self._cluster, self._ledger, self._order = real.cluster, real.plans.ledger, real.order
+        self.queue = Queue(self._cluster, self._order)
+        self.plans = Plans(self._cluster, self._ledger, self.queue.jobs)
+        self.plans.remembered = list(real.plans.remembered)
+        self.scheduler = Scheduler(self._cluster, self.queue, self._order, self.plans, self._start)
+        self.scheduler.blocked, self.scheduler.capped = real.blocked, real.capped
         self.started: dict[int, Placement] = {}  # by job id, its first task
         self._holds: list[Hold] = []
 
@@ -59,23 +56,14 @@ class Trial:
 
 
 class Trials:
-    def __init__(
-        self,
-        cluster: Cluster,
-        ledger: Ledger,
-        order: QueueOrder,
-        queue: Queue,
-        plans: Plans,
-        subject: Waiting | None,
-    ) -> None:
-        self._cluster = cluster
-        self._ledger = ledger
-        self._order = order
-        self._queue = queue
-        self._latest = plans.remembered
+    """`scheduler` is the real one. Each trial takes up where its last pass left off."""
+
+    def __init__(self, scheduler: Scheduler, subject: Waiting | None) -> None:
+        self._real = scheduler
+        self._cluster, self._queue = scheduler.cluster, scheduler.queue
         others = (
             (job, lane.shape)
-            for job, lane in jobs_in_order(queue, order.key, cluster.now_ms)
+            for job, lane in jobs_in_order(self._queue, scheduler.order.key, self._cluster.now_ms)
             if subject is None or job.job_id != subject.job_id
         )
         self._front = {job.job_id: (job, shape) for job, shape in islice(others, FRONT_JOBS)}
@@ -88,7 +76,7 @@ class Trials:
     @contextmanager
     def run(self, subject: Subject | None) -> Iterator[Trial]:
         """While this lasts, the jobs that the pass started are on the timelines."""
-        trial, jobs = Trial(self._cluster, self._ledger, self._order, self._latest), dict(self._front)
+        trial, jobs = Trial(self._real), dict(self._front)
         if subject:
             lane = self._queue.lanes.get(lane_key(subject[0]))
             if lane and lane.head:
@@ -96,10 +84,11 @@ class Trials:
             jobs[subject[0].job_id] = subject
         for job, shape in jobs.values():
             trial.queue.add(replace(job, cores=shape.fewest_cores), shape)
-        self._cluster.openings += 1
+        openings = self._cluster.openings
         self._cluster.grant(TRIAL_BUDGET)
         try:
             within_budget(trial.scheduler.run(is_thorough=True))
             yield trial
         finally:
             trial.undo()
+            self._cluster.openings = openings
