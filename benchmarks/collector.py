@@ -7,6 +7,7 @@ memory includes its MQTT server and agent. Matchmaking is timed in this process,
 """
 
 import argparse
+import asyncio
 import importlib.util
 import json
 import shlex
@@ -20,14 +21,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import collector_load as load
+import msgspec
 
 from broker_daemon import classad
-from broker_daemon.client import Client
+from broker_daemon.client import AsyncClient, Client
 from broker_daemon.collector.job_ads import job_ad
 from broker_daemon.collector.settings import CollectorSettings
 from broker_daemon.core.ads import AdService
 from broker_daemon.model.needs import Needs
 from broker_daemon.model.principals import Caller, Kind, Principal
+from broker_daemon.protocol.ads import UPDATE
+from broker_daemon.protocol.topics import from_topic
 
 MATCHED_HOSTS = 10_000
 JOBS = 30
@@ -35,18 +39,28 @@ JOBS = 30
 
 class BrokerClient:
     def __init__(self, config):
-        self._client = Client(config, patience_s=60)
+        self._run = asyncio.Runner().run
+        self._client = AsyncClient(config, patience_s=60)
 
     def prepare(self, ads):
         return ads
 
     def send(self, ads, batch):
         """Given many at once, the client makes the batches."""
-        for part in [ads] if batch > 1 else ads:
-            self._client.publish_ads(part)
+        self._run(self._client.publish_ads(ads) if batch > 1 else self._send_singly(ads))
+
+    async def _send_singly(self, ads):
+        """Unacknowledged, as HTCondor's are, and as `mosquitto_pub` would send them."""
+        link = self._client.connection
+        for ad in ads:
+            link.bus.publish(from_topic(link.site, link.principal, UPDATE.name), msgspec.json.encode(ad))
+            await asyncio.sleep(0)
 
     def query(self, where, attributes):
-        return self._client.ads("Machine", where=where, attributes=attributes)
+        return self._run(self._client.ads("Machine", where=where, attributes=attributes))
+
+    def close(self):
+        self._run(self._client.close())
 
 
 @contextmanager

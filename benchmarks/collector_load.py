@@ -3,6 +3,7 @@
 It is piped to the Python of HTCondor's environment, so it imports nothing from the broker.
 """
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -99,7 +100,7 @@ def send_round(collector, fleet, hosts, generation, batch):
 
     def send(ads, last):
         collector.send(ads, batch)
-        while not collector.query(f'Round == {generation} && Name == "{last}"', ["Name"]):
+        while not collector.query(f'Name == "{last}" && Round == {generation}', ["Name"]):
             time.sleep(0.001)
 
     total = 0.0
@@ -114,8 +115,9 @@ def flow(connect, ads, started):
     prepared = collector.prepare(ads)
     started.set()
     begin = time.perf_counter()
-    for first in range(0, len(prepared), FLOW_BATCH):
-        time.sleep(max(0, begin + first / FLOW_PER_S - time.perf_counter()))
+    for sent in itertools.count(0, FLOW_BATCH):
+        time.sleep(max(0, begin + sent / FLOW_PER_S - time.perf_counter()))
+        first = sent % len(prepared)
         collector.send(prepared[first : first + FLOW_BATCH], FLOW_BATCH)
 
 
@@ -123,8 +125,10 @@ def time_queries(connect, collector, fleet, hosts, generation):
     """While another process sends updates."""
     processes = multiprocessing.get_context("fork")
     started, rng = processes.Event(), random.Random(1)
-    ads = [fleet.ad(host % hosts, generation + host // hosts) for host in range(30 * FLOW_PER_S)]
-    sender = processes.Process(target=flow, args=(connect, ads, started))
+    ads = [fleet.ad(host, generation + turn) for turn in (0, 1) for host in range(min(hosts, CHUNK))]
+    for ad in ads:
+        ad.pop("UpdateSequenceNumber", None)  # they are sent over and over, and must never count as late
+    sender = processes.Process(target=flow, args=(connect, ads, started), daemon=True)
     sender.start()
     started.wait()
 
@@ -140,7 +144,7 @@ def time_queries(connect, collector, fleet, hosts, generation):
         "query, ms": median_ms([constraint(rng) for _ in range(QUERIES)]),
         "query on a changing attribute, ms": median_ms([f"Disk < {10**6 + n}" for n in range(QUERIES)]),
     }
-    assert sender.is_alive(), "the updates ended before the queries did"
+    assert sender.is_alive(), "the updates stopped before the queries did"
     sender.kill()
     sender.join()
     return figures
@@ -149,16 +153,19 @@ def time_queries(connect, collector, fleet, hosts, generation):
 def measure(connect, pid, model, hosts):
     """`connect()` gives a client of the collector whose process is `pid`."""
     collector, fleet = connect(), Fleet(model)
-    singles = min(hosts, 2000)
     figures = {
         "new ads/s": hosts / send_round(collector, fleet, hosts, 0, BATCH),
         "updates/s": hosts / send_round(collector, fleet, hosts, 1, BATCH),
-        "updates/s, one a message": singles / send_round(collector, fleet, singles, 2, 1),
-        **time_queries(connect, collector, fleet, hosts, 3),
+        **time_queries(connect, collector, fleet, hosts, 2),
     }
     assert len(collector.query(f"{constraint(random.Random(2))} && Round >= 0", SHOWN)) == hosts // 100
     resident_kib = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
-    return figures | {"memory, MiB": int(resident_kib) / 1024}
+    figures["memory, MiB"] = int(resident_kib) / 1024
+    singles, last_round = min(hosts, 2000), 999
+    figures["updates/s, one a message"] = singles / send_round(collector, fleet, singles, last_round, 1)
+    assert len(collector.query(f"Round == {last_round}", ["Name"])) == singles
+    collector.close()
+    return figures
 
 
 def as_classad(ad):
@@ -186,6 +193,9 @@ class HTCondorClient:
 
     def query(self, where, attributes):
         return self._collector.query(self._machines, where, attributes)
+
+    def close(self):
+        """It keeps no connection."""
 
 
 def measure_htcondor(model, hosts):

@@ -168,7 +168,9 @@ def remove(
 
     async def remove_all(site: Connection) -> dict[str | None, int]:
         calls = AdCalls(site)
-        return {name: await calls.remove_ads(ad_type, name=name, where=where) for name in names or [None]}
+        if not names:
+            return {None: await calls.remove_ads(ad_type, where=where)}
+        return {name: await calls.remove_ads(ad_type, name=name) for name in names}
 
     removed = run(remove_all)
     if as_json:
@@ -218,7 +220,7 @@ def _clone_model(ad: classad.ClassAd, file: Path) -> classad.ClassAd:
     if not isinstance(ad.get("Name"), str):
         raise BrokerError(f"An ad in {file} has no Name to make the copies' names from. Add one.")
     ad.pop("UpdateSequenceNumber", None)  # or every round but the first would be ignored as late
-    ad["Name"], ad["IsClone"] = ad["Name"], True
+    ad["Name"], ad["IsClone"] = ad["Name"], True  # which also settles the letter case of Name
     return ad
 
 

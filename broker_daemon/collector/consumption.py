@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from broker_daemon.classad import Attributes, Expression, Value, evaluate_attribute, tree
+from broker_daemon.classad import Attributes, Expression, Value, evaluate_counting, tree
+from broker_daemon.collector.budget import STEPS_PER_REQUEST, Budget
 from broker_daemon.collector.job_ads import OVERRIDE, REQUEST, JobAd
 from broker_daemon.collector.sieve import WatchedJob
 from broker_daemon.collector.survey import Survey
@@ -20,11 +21,20 @@ class Consumption(NamedTuple):
     weight: float
 
 
-def capacity_of(host: Attributes, now_s: int) -> Resources:
-    """The whole amount of each asset. One that is missing or not a number is left out."""
+def capacity_of(host: Attributes, now_s: int, budget: Budget) -> Resources:
+    """The whole amount of each asset. One that is missing, not a number or too costly is left out."""
+    floor = budget.left - STEPS_PER_REQUEST  # what is left of the budget must not change the result
+
+    def own(key: str) -> Value:
+        value = host.get(key, None)
+        if isinstance(value, Expression) and budget.left > floor:
+            value, steps = evaluate_counting(_own(key), host, now_s=now_s)
+            budget.left -= steps
+        return value
+
     capacity = {}
-    for asset in _assets(evaluate_attribute("machineresources", host, now_s=now_s)):
-        amount = evaluate_attribute(asset, host, now_s=now_s)
+    for asset in _assets(own("machineresources")):
+        amount = own(asset)
         if _is_amount(amount) and amount >= 1:
             capacity[asset] = int(amount)
     return capacity

@@ -6,21 +6,22 @@ from typing import Any, NamedTuple
 import msgspec
 
 from broker_daemon.classad import (
-    ClassAdError,
-    ad_from_json,
-    evaluate_attribute,
+    Expression,
+    evaluate,
     evaluate_counting,
     is_true,
     parse,
+    tree,
 )
-from broker_daemon.collector.ad import ABSENT, STAMPS, Ad, Shape, Stamps, is_secret
+from broker_daemon.collector.ad import ABSENT, STAMPS, Ad, Shape, Stamps
 from broker_daemon.collector.budget import Budget
 from broker_daemon.collector.catalog import Catalog, is_schedulable
 from broker_daemon.collector.kinds import AdType, Key, describe, identify
+from broker_daemon.collector.private import split_secrets
 from broker_daemon.collector.settings import MAX_LIFETIME_S, CollectorSettings
 from broker_daemon.collector.table import Table
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.protocol.ads import MAX_AD_BYTES, PRIVATE_AD, JsonAd, Merged
+from broker_daemon.protocol.ads import MAX_AD_BYTES, JsonAd, Merged
 
 _MAX_TYPES = 1000
 _MAX_SUPERSEDED = 8  # earlier start times remembered for one ad
@@ -73,10 +74,11 @@ class Intake:
             sent += stamps
             ad = Ad(shape, self._sharing.values(shape, sent, old, sender.budget), size)
         self._validate(sender, ad_type, ad)
+        deadline_s = sender.now_s + self._lifetime_s(ad)
         table = table or self._catalog.table_for(ad_type)
         if old is None:
             self._make_way(table, key)
-        self._store(table, key, ad, old, sender.now_s + self._lifetime_s(ad, sender.now_s))
+        self._store(table, key, ad, old, deadline_s)
         return Outcome.INSERTED if old is None else Outcome.REPLACED
 
     def merge(self, sender: Sender, data: JsonAd) -> Merged:
@@ -91,7 +93,7 @@ class Intake:
         if not sender.is_admin:
             if is_schedulable(ad_type, key, sender.login):
                 return Merged(found=False)  # so the host sends its whole ad, which displaces this one
-            raise _not_yours(ad_type, key, old)
+            raise not_yours(ad_type, key, old, "Only its publisher or an admin can change it.")
         self._merge_overlay(sender, table, key, changes)
         return Merged(found=True)
 
@@ -108,7 +110,7 @@ class Intake:
             return Merged(found=True, late=True)
         overlay = self._catalog.overlays.get((table.type.name.lower(), key), {})
         ad = self._merged(sender, table.type, old, _overwritten(changes, overlay), stamps)
-        deadline_s = sender.now_s + self._lifetime_s(ad, sender.now_s) if renews else table.deadlines_s[row]
+        deadline_s = sender.now_s + self._lifetime_s(ad) if renews else table.deadlines_s[row]
         self._store(table, key, ad, old, deadline_s)
         return Merged(found=True, gap=renews and (bool(lost) or sequence[0] != old.stored(_START)))
 
@@ -131,13 +133,15 @@ class Intake:
             parts = [msgspec.json.decode(part or b"{}") for part in (old.private, ad.private)]
             ad.private = _checked_size(msgspec.json.encode(_overwritten(*parts)))
         self._validate(sender, ad_type, ad)
+        self._lifetime_s(ad)  # a bad one in an overlay would have every later update refused
         return ad
 
     def _build(self, sender: Sender, data: JsonAd, stamps: Stamps, old: Ad | None) -> Ad:
         shape, private = self._sharing.shape_of(data), None
         size = len(_checked_size(msgspec.json.encode(data)))
+        sender.budget.left -= size // 16
         if shape.has_secrets:
-            data, private = _split_secrets(data, sender.budget)
+            data, private = split_secrets(data, sender.budget)
             shape = self._sharing.shape_of(data)
         return Ad(
             shape, self._sharing.values(shape, [*data.values(), *stamps], old, sender.budget), size, private
@@ -158,7 +162,7 @@ class Intake:
         if ad_type.is_singleton and not sender.is_admin:
             raise BrokerError(f"Only admins publish {ad_type.name} ads.", Code.FORBIDDEN)
         if held is not None:
-            raise _not_yours(ad_type, key, held)
+            raise not_yours(ad_type, key, held, "Choose another name.")
         catalog, settings = self._catalog, self._settings
         if catalog.count >= settings.max_ads:
             raise _too_many(f"The collector holds {catalog.count:,} ads", "max_ads")
@@ -214,13 +218,21 @@ class Intake:
         counted = Ad(old.shape, (*old.values[:-3], *stamps[-3:]), old.size, old.private)
         self._catalog.put(table, key, counted, table.deadlines_s[table.rows_by_key[key]], old)
 
-    def _lifetime_s(self, ad: Ad, now_s: int) -> int:
-        lifetime = ad.stored("classadlifetime")
-        if type(lifetime) is str:
-            lifetime = evaluate_attribute("classadlifetime", ad, now_s=now_s)
-        if type(lifetime) in (int, float) and lifetime >= 0:
-            return int(min(lifetime, MAX_LIFETIME_S))
-        return self._settings.lifetime_s
+    def _lifetime_s(self, ad: Ad) -> int:
+        lifetime = ad.get("classadlifetime")
+        if lifetime is None:
+            return self._settings.lifetime_s
+        if isinstance(lifetime, Expression) and _is_short_arithmetic(lifetime):
+            lifetime = evaluate(lifetime, now_s=0)
+        if type(lifetime) not in (int, float) or not lifetime >= 0:
+            raise BrokerError("ClassAdLifetime must be a number of seconds, such as 600, with no quotes.")
+        return int(min(lifetime, MAX_LIFETIME_S))
+
+
+def _is_short_arithmetic(expression: Expression) -> bool:
+    """Such as `10 * 60`. Anything more could make each update costly."""
+    plain = (tree.Literal, tree.Binary)
+    return expression.size < 20 and all(isinstance(node, plain) for node in tree.walk(expression.tree))
 
 
 def check_size(size: int) -> None:
@@ -255,28 +267,8 @@ def _overwritten(data: JsonAd, changes: JsonAd) -> JsonAd:
     return data | {spellings.get(name.lower(), name): value for name, value in changes.items()}
 
 
-def _split_secrets(data: JsonAd, budget: Budget) -> tuple[JsonAd, bytes | None]:
-    """The public and private parts. A private part that cannot be read is dropped, and spoils nothing."""
-    public, private = {}, {}
-    for name, value in data.items():
-        if not is_secret(name):
-            public[name] = value
-        elif name.lower() != PRIVATE_AD.lower():
-            private[name] = value
-        elif isinstance(value, dict):
-            private.update(value)
-    text = msgspec.json.encode(private)
-    budget.left -= len(text) if b"/Expr(" in text else len(text) // 8
-    try:
-        return public, text if ad_from_json(private) else None
-    except ClassAdError:
-        return public, None
-
-
-def _not_yours(ad_type: AdType, key: Key, held: Ad) -> BrokerError:
-    return BrokerError(
-        f"The {describe(ad_type, key)} belongs to {held.publisher}. Choose another name.", Code.FORBIDDEN
-    )
+def not_yours(ad_type: AdType, key: Key, held: Ad, remedy: str) -> BrokerError:
+    return BrokerError(f"The {describe(ad_type, key)} belongs to {held.publisher}. {remedy}", Code.FORBIDDEN)
 
 
 def _too_many(fact: str, setting: str) -> BrokerError:

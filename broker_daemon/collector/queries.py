@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import msgspec
 
 from broker_daemon.classad import ClassAdError, Expression, parse, tree
-from broker_daemon.collector.ad import Ad
 from broker_daemon.collector.bitsets import members
 from broker_daemon.collector.budget import STEPS_PER_REQUEST, Budget
 from broker_daemon.collector.catalog import Catalog
 from broker_daemon.collector.kinds import type_named
+from broker_daemon.collector.private import private_part
 from broker_daemon.collector.sieve import Sieve
 from broker_daemon.collector.survey import Survey
 from broker_daemon.collector.table import Table
@@ -78,7 +78,7 @@ def query(catalog: Catalog, request: Query, now_s: int) -> AdPage:
         ad = table.index.at(row)
         if request.private and ad.private is None:
             continue
-        ads.append(_private_part(ad, keys) if request.private else ad.to_json(keys))
+        ads.append(private_part(ad, keys) if request.private else ad.to_json(keys))
         if len(ads) == request.limit:
             return AdPage(ads)
         room -= ad.size if keys is None or request.private else overhead + len(msgspec.json.encode(ads[-1]))
@@ -114,11 +114,3 @@ def _is(key: str, text: str) -> tree.Node:
 
 def _page(table: Table, row: int) -> str:
     return f"{row}:{table.type.name.lower()}"
-
-
-def _private_part(ad: Ad, keys: list[str] | None) -> JsonAd:
-    copied = ad.to_json(("mytype", "name", "myaddress"))
-    hidden = {name.lower() for name in copied}
-    secrets = msgspec.json.decode(ad.private or b"{}")
-    whole = copied | {name: value for name, value in secrets.items() if name.lower() not in hidden}
-    return whole if keys is None else {name: value for name, value in whole.items() if name.lower() in keys}

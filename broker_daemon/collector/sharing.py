@@ -1,7 +1,7 @@
 """Checks the values of incoming ads, and makes equal names and values one object in memory."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress, count
 from operator import ne
 from typing import Any
@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from broker_daemon.classad import ClassAdError, is_wrapped, value_from_json
+from broker_daemon.classad.values import INT_MAX, INT_MIN
 from broker_daemon.collector.ad import Ad, Shape, Stored
 from broker_daemon.collector.budget import Budget
 from broker_daemon.model.errors import BrokerError, Code
@@ -18,7 +19,6 @@ from broker_daemon.protocol.ads import MAX_AD_ATTRIBUTES, MAX_NAME_LENGTH, JsonA
 
 _POOL_BYTES = 4 * 2**20  # a full pool is emptied: ads keep their values, and common ones soon return
 _BYTES_PER_ENTRY = 100
-_POOLED = (str, int, bytes)  # no two of these types are ever equal, unlike 1, 1.0 and true
 
 
 class Sharing:
@@ -44,45 +44,41 @@ class Sharing:
     def values(self, shape: Shape, sent: list[Any], before: Ad | None, budget: Budget) -> tuple[Stored, ...]:
         """The values to keep. Only those that differ from an ad already checked cost any work."""
         model = before.values if before is not None and before.shape is shape else shape.latest
+        changed: Iterable[int]
         if model is None:
             kept, changed = sent, range(len(sent))
             budget.left -= 4 * len(sent)
         else:
-            kept, changed = list(model), compress(count(), map(ne, sent, model))  # type: ignore[assignment]
+            kept, changed = list(model), compress(count(), map(ne, sent, model))
         pool, types = self._pool, shape.types
         for at in changed:
             value, kind = sent[at], types[at]
-            if kind is list or kind is dict:
-                value = _encoded(shape.names[at], value)
-            elif kind is not str and kind is not int:
-                kept[at] = value
-                continue
-            shared = pool.get(value)
-            kept[at] = self._admit(shape.names[at], value, sent[at], budget) if shared is None else shared
+            # A number that changed is not looked up: that would cost more than its few bytes are worth.
+            if kind is int:
+                if not INT_MIN <= value <= INT_MAX:
+                    _check_value(shape.names[at], value)
+            elif kind is str:
+                value = pool.get(value) or self._admit(shape.names[at], value, value, budget)
+            elif kind is list or kind is dict:
+                text = _encoded(shape.names[at], value)
+                value = pool.get(text) or self._admit(shape.names[at], text, value, budget)
+            kept[at] = value
         shape.latest = tuple(kept)
         return shape.latest
 
     def restored(self, values: Sequence[Stored]) -> Sequence[Stored]:
         """Values of one type that were checked before they were saved."""
-        if type(values[0]) not in _POOLED:
+        if not isinstance(values[0], str | bytes):
             return values
         self._make_room(_BYTES_PER_ENTRY * len(values))
         return list(map(self._pool.setdefault, values, values))
 
-    def _admit(self, name: str, stored: Stored, sent: Any, budget: Budget) -> Stored:
-        length = 0
-        if type(stored) is int:
-            needs_check = stored.bit_length() > 63
-        else:
-            length = len(stored)
-            needs_check = type(stored) is bytes or is_wrapped(stored)
-        if needs_check:
-            budget.left -= length // 8 if type(stored) is bytes and b"/Expr(" not in stored else length
-            try:
-                value_from_json(sent)
-            except ClassAdError as error:
-                raise BrokerError(f"In attribute {quoted(name)}: {error}") from None
-        self._make_room(_BYTES_PER_ENTRY + length)
+    def _admit(self, name: str, stored: str | bytes, sent: Any, budget: Budget) -> Stored:
+        if isinstance(stored, bytes) or is_wrapped(stored):
+            is_data = isinstance(stored, bytes) and b"/Expr(" not in stored
+            budget.left -= len(stored) // 8 if is_data else len(stored)
+            _check_value(name, sent)
+        self._make_room(_BYTES_PER_ENTRY + len(stored))
         self._pool[stored] = stored
         return stored
 
@@ -91,6 +87,13 @@ class Sharing:
         if self._pool_bytes > _POOL_BYTES:
             self._pool.clear()
             self._pool_bytes = size
+
+
+def _check_value(name: str, sent: Any) -> None:
+    try:
+        value_from_json(sent)
+    except ClassAdError as error:
+        raise BrokerError(f"In attribute {quoted(name)}: {error}") from None
 
 
 def _encoded(name: str, value: Any) -> bytes:

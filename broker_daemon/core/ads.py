@@ -13,8 +13,8 @@ from broker_daemon.collector.ad import Ad
 from broker_daemon.collector.budget import Budget
 from broker_daemon.collector.catalog import Catalog, is_schedulable
 from broker_daemon.collector.consumption import capacity_of
-from broker_daemon.collector.intake import Intake, Outcome, Sender, check_size
-from broker_daemon.collector.kinds import MACHINE, describe, type_named
+from broker_daemon.collector.intake import Intake, Outcome, Sender, check_size, not_yours
+from broker_daemon.collector.kinds import MACHINE, type_named
 from broker_daemon.collector.pages import Saved
 from broker_daemon.collector.settings import CollectorSettings
 from broker_daemon.collector.table import NEVER, ROWS_PER_PAGE
@@ -27,7 +27,7 @@ from broker_daemon.protocol.envelope import Operation
 
 DAEMON = "daemon"  # the publisher of the site's own ads; no login lacks a dot
 
-_STEPS_PER_MESSAGE = 200_000  # a character of an expression not seen before is one
+_STEPS_PER_TURN = 200_000  # a character of an expression not seen before is one
 _decoder = msgspec.json.Decoder(wire.JsonAd)
 
 
@@ -42,6 +42,8 @@ class AdService:
         self._on_host_ad = on_host_ad
         self._capacities: dict[str, Resources] = {}  # of the hosts with a live ad
         self._now_ms = 0  # of the call in progress
+        self._budgets: dict[str, Budget] = {}  # by login
+        self._budgets_ms = 0
 
     def handlers(self) -> dict[Operation[Any, Any], Callable[[Caller, Any, int], Any]]:
         return {
@@ -72,8 +74,7 @@ class AdService:
         )
 
     def _update_from(self, sender: Sender, text: Raw) -> Outcome:
-        if sender.budget.left <= 0:
-            raise BrokerError("The ads before it held many new expressions. Send it again.", Code.BUSY)
+        _check_affordable(sender.budget)
         check_size(len(text))
         try:
             data = _decoder.decode(text)
@@ -95,10 +96,8 @@ class AdService:
         table = self._catalog.tables.get(ad_type.name.lower())
         named = table.get(request.name) if table and request.name else None
         if named is not None and named.publisher != sender.login and not caller.is_admin:
-            raise BrokerError(
-                f"The {describe(ad_type, request.name or '')} belongs to {named.publisher}. "
-                "Only its publisher or an admin can remove it.",
-                Code.FORBIDDEN,
+            raise not_yours(
+                ad_type, request.name or "", named, "Only its publisher or an admin can remove it."
             )
         return queries.remove(self._catalog, request, None if caller.is_admin else sender.login, sender.now_s)
 
@@ -154,8 +153,13 @@ class AdService:
                 self._host_ad_changed(str(key), ad)
 
     def _sender(self, caller: Caller, now_ms: int) -> Sender:
-        self._now_ms = now_ms
-        return Sender(str(caller.principal), now_ms // 1000, Budget(_STEPS_PER_MESSAGE), caller.is_admin)
+        """Requests that are handled together have one time, and each login has one budget for them all."""
+        if now_ms != self._budgets_ms:
+            self._budgets, self._budgets_ms = {}, now_ms
+        self._now_ms, login = now_ms, str(caller.principal)
+        budget = self._budgets.setdefault(login, Budget(_STEPS_PER_TURN))
+        _check_affordable(budget)
+        return Sender(login, now_ms // 1000, budget, caller.is_admin)
 
     def _host_ad_changed(self, name: str, ad: Ad | None) -> None:
         if ad is None:
@@ -163,10 +167,15 @@ class AdService:
                 self._on_host_ad(name, None, self._now_ms)
             return
         self.matcher.ad_changed(name, ad)
-        capacity = capacity_of(ad, self._now_ms // 1000)
+        capacity = capacity_of(ad, self._now_ms // 1000, self._budgets.get(ad.publisher) or Budget())
         if capacity != self._capacities.get(name):
             self._capacities[name] = capacity
             self._on_host_ad(name, capacity, self._now_ms)
+
+
+def _check_affordable(budget: Budget) -> None:
+    if budget.left <= 0:
+        raise BrokerError("Your ads just before this one took much work. Send it again.", Code.BUSY)
 
 
 def _size_of(ad: wire.JsonAd) -> int:

@@ -238,6 +238,7 @@ def test_a_publishers_ads_are_capped_but_can_be_renewed():
         (b'{"Name": "a", "X": 9223372036854775808}', "64 bits"),
         (b'{"Name": "a", "X": 1e999}', "range"),
         (b'{"Name": "a", "X": "\xff"}', "UTF-8"),
+        (b'{"Name": "a", "ClassAdLifetime": "600"}', "number of seconds"),
         (b'{"Name": "a", "": 1}', "cannot name an attribute"),
         (b'{"Name": "a", "X": ' + b"[" * 300 + b"]" * 300 + b"}", "nested"),
         (b'{"Name": "a", "X": "' + b"x" * 300_000 + b'"}', "limit"),
@@ -261,6 +262,10 @@ def test_a_batch_of_costly_ads_is_taken_only_in_part():
     outcome = site.update([{"Name": f"a{n}", "X": expr(f'"{"x" * 120_000}" == "{n}"')} for n in range(5)])
     assert outcome.inserted == 2
     assert [(each.index, each.code) for each in outcome.refused] == [(n, Code.BUSY) for n in (2, 3, 4)]
+    assert refusal(site.update, {"Name": "lone"}).code is Code.BUSY
+    assert site.update({"Name": "lone"}, ALICE).inserted == 1
+    site.now_s += 1
+    assert site.update({"Name": "later"}).inserted == 1
 
 
 def test_ads_survive_a_restart_and_keep_their_deadlines():
