@@ -43,4 +43,5 @@ class SiteSettings:
     chains: Chains = field(default_factory=Chains)
     order: QueueOrder = field(default_factory=ORDERS[DEFAULT_ORDER])
     silence_s: float = 3.5 * HEARTBEAT_S  # after which a host is out of contact
+    housekeeping_ms: int = 1000  # between looks for expired ads and silent hosts
     advertises_itself: bool = True

@@ -24,7 +24,6 @@ from broker_daemon.model.jobs import State
 from broker_daemon.planner.planner import Planner
 from broker_daemon.protocol.jobs import OFFER, Offer, OneJob, Requeue, SendSignal, Steer, Update
 
-HOUSEKEEPING_MS = 1000
 LONGEST_AUDIT_TEXT = 2000
 
 
@@ -86,7 +85,7 @@ class Site:
         if turn.reconnected:
             self._reports.ask_everyone()
         answers = [self._answer(request) for request in turn.requests]
-        if abs(turn.now_ms - self._kept_house_ms) >= HOUSEKEEPING_MS:
+        if abs(turn.now_ms - self._kept_house_ms) >= state.settings.housekeeping_ms:
             self._keep_house()
         wake_ms = self._plan()
         self.roster.flush()
@@ -113,7 +112,11 @@ class Site:
             self._attempts.start(booking)
         if self._scheduler.requeue_uneven(planned.started) or planned.unfinished:
             return now_ms
-        timers = (self._kept_house_ms + HOUSEKEEPING_MS, planned.wake_ms, self._scheduler.next_back_off_ms())
+        timers = (
+            self._kept_house_ms + self.state.settings.housekeeping_ms,
+            planned.wake_ms,
+            self._scheduler.next_back_off_ms(),
+        )
         return min(timer for timer in timers if timer is not None)
 
     def _answer(self, request: Request) -> Answered:
