@@ -51,10 +51,13 @@ class Poller:
         if self._callbacks.pop(fd, None):
             self._epoll.unregister(fd)
 
-    def run_once(self, timeout_s: float | None) -> None:
-        for fd, _ in self._epoll.poll(timeout_s, 64):
+    def run_once(self, timeout_s: float | None) -> bool:
+        """False if the time ran out."""
+        ready = self._epoll.poll(timeout_s, 64)
+        for fd, _ in ready:
             if callback := self._callbacks.get(fd):
                 callback()
+        return bool(ready)
 
 
 class Channel(Generic[M]):

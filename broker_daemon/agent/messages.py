@@ -99,7 +99,6 @@ class Confinement(Struct, frozen=True, gc=False):
 
 class Run(Tagged):
     start: Start
-    tmpdir: str
     environment: bytes | None  # JSON; left out if it is that of the shepherd's last attempt
     script: bytes | None
 

@@ -95,8 +95,7 @@ class KeeperProcess:
         surroundings = Surroundings(setup, journal.name, socket_name, self._shepherds_lock, cgroups)
         keeper = Keeper(surroundings, journal, self._poller, self._tell_agent)
         if lost:
-            prefixes = tuple(tmpdir_prefix(journal.earlier_name, attempt) for attempt in lost)
-            keeper.flock.remove_folders(setup.scratch, prefixes)
+            keeper.flock.remove_folders(tmpdir_prefix(journal.earlier_name))
         return keeper
 
 

@@ -16,9 +16,10 @@ from broker_daemon.agent.channel import Channel, Poller
 from broker_daemon.agent.keeper.remains import start_removing
 from broker_daemon.agent.messages import Confinement, FromShepherd
 from broker_daemon.agent.shepherd.main import run_shepherd
-from broker_daemon.agent.shepherd.surroundings import Surroundings
+from broker_daemon.agent.shepherd.surroundings import Surroundings, tmpdir_prefix
 
 LONGEST_SERVICE_S = 60  # after which a new shepherd picks up any change to the user's groups
+LEAVING_PATIENCE_S = 2
 SPARE_SHEPHERDS = 4  # idle ones, beyond one for each slot
 
 log = logging.getLogger(__name__)
@@ -34,11 +35,10 @@ class Shepherd:
         self.retire_at = time.monotonic() + LONGEST_SERVICE_S
         self.kill_at: float | None = None
         self.attempt: int | None = None
-        self.tmpdir: str | None = None
         self.environment: str | None = None  # the digest of the one that it holds
         self.tokens: set[str] = set()  # of the calls that it has yet to answer
         self.ran_out_of_memory = False
-        self.is_reaped = False
+        self.is_reaped = self.left_tidily = False
         self.strays_of_others: set[int] = set()
 
 
@@ -74,33 +74,37 @@ class Flock:
 
     def put_back(self, shepherd: Shepherd) -> None:
         if time.monotonic() > shepherd.retire_at:
-            self.retire(shepherd)
+            self.dismiss(shepherd)
             return
         self._idle.setdefault(shepherd.confinement, []).append(shepherd)
         self._idle_count += 1
         if self._idle_count > self.surroundings.setup.slots + SPARE_SHEPHERDS:
-            self.retire(next(iter(self._idle.values()))[0])
+            self.dismiss(next(iter(self._idle.values()))[0])
 
-    def retire(self, shepherd: Shepherd) -> None:
-        """Kill it and all below it. `on_gone` follows once nothing is left."""
-        if shepherd in self._going:
-            return
-        self._unlist(shepherd)
-        shepherd.channel.close()
+    def dismiss(self, shepherd: Shepherd) -> None:
+        """Let it clear up and leave. `on_gone` follows once nothing of it is left."""
+        if shepherd not in self._going:
+            self._unlist(shepherd)
+            shepherd.channel.close()
+            shepherd.kill_at = time.monotonic() + LEAVING_PATIENCE_S
+            shepherd.strays_of_others = set(self._strays)
+            self._going.append(shepherd)
+
+    def kill(self, shepherd: Shepherd) -> None:
         if not shepherd.is_reaped:
-            busy = shepherd.attempt is not None
-            processes.signal_all([shepherd.pid, *(processes.descendants(shepherd.pid) if busy else ())])
-        shepherd.strays_of_others = set(self._strays)
-        self._going.append(shepherd)
+            processes.signal_all([shepherd.pid, *processes.descendants(shepherd.pid)])
+        self.dismiss(shepherd)
+        shepherd.kill_at = None
 
     def renew(self, surroundings: Surroundings) -> None:
         self.surroundings = surroundings
         for shepherd in self._living.values():
             shepherd.retire_at = 0
 
-    def remove_folders(self, scratch: str, prefixes: tuple[str, ...]) -> None:
+    def remove_folders(self, prefix: str) -> None:
+        scratch = self.surroundings.setup.scratch
         try:
-            self._removers.add(start_removing(scratch, prefixes))
+            self._removers.add(start_removing(scratch, prefix))
         except OSError as error:
             log.warning("Cannot remove the folders of ended jobs from %s: %s", scratch, error)
 
@@ -108,8 +112,10 @@ class Flock:
         now = time.monotonic()
         for shepherd in list(self._living.values()):
             is_idle = shepherd.attempt is None and not shepherd.tokens
-            if now > (shepherd.kill_at or now) or (is_idle and now > shepherd.retire_at):
-                self.retire(shepherd)
+            if shepherd.kill_at is not None and now > shepherd.kill_at:
+                self.kill(shepherd)
+            elif is_idle and now > shepherd.retire_at:
+                self.dismiss(shepherd)
         self._reap()
         if self._going:
             self._clear_up()
@@ -121,7 +127,7 @@ class Flock:
             if pid == 0:
                 run_shepherd(theirs, confinement, self.surroundings)
         shepherd = self._living[pid] = Shepherd(pid, confinement)
-        on_message, on_closed = partial(self._on_message, shepherd), partial(self.retire, shepherd)
+        on_message, on_closed = partial(self._on_message, shepherd), partial(self.dismiss, shepherd)
         shepherd.channel = Channel(ours, self._poller, _decoder, on_message, on_closed)
         return shepherd
 
@@ -142,8 +148,8 @@ class Flock:
                     continue
                 self._removers.discard(pid)
                 if shepherd := self._living.pop(pid, None):
-                    shepherd.is_reaped = True
-                    self.retire(shepherd)
+                    shepherd.is_reaped, shepherd.left_tidily = True, status == 0
+                    self.dismiss(shepherd)
 
     def _clear_up(self) -> None:
         """The processes of a dead shepherd have become the keeper's children."""
@@ -161,14 +167,13 @@ class Flock:
             with suppress(OSError), closing(cgroups.gauge(str(shepherd.pid))) as gauge:
                 shepherd.ran_out_of_memory = gauge.ran_out()
             cgroups.remove(str(shepherd.pid))
-        if shepherd.attempt is not None and shepherd.tmpdir:
-            scratch, name = os.path.split(shepherd.tmpdir)
-            self.remove_folders(scratch, (name,))
+        if shepherd.confinement.runs_jobs and not shepherd.left_tidily:
+            self.remove_folders(tmpdir_prefix(self.surroundings.journal, shepherd.pid))
         self._on_gone(shepherd)
 
     def disband(self) -> bool:
-        """Retire them all. True once none is left."""
+        """Dismiss them all. True once none is left."""
         for shepherd in list(self._living.values()):
-            self.retire(shepherd)
+            self.dismiss(shepherd)
         self.tend()
-        return not self._going
+        return not self._going and not self._removers

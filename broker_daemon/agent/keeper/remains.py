@@ -63,7 +63,7 @@ def _marked(marks: Collection[bytes]) -> list[int]:
     return [*roots, *(pid for root in roots for pid in processes.descendants(root))]
 
 
-def start_removing(scratch: str, prefixes: tuple[str, ...]) -> int:
+def start_removing(scratch: str, prefix: str) -> int:
     """Remove the folders whose names start so, each as its owner, in a process that is free to hang."""
     if pid := os.fork():
         return pid
@@ -71,7 +71,7 @@ def start_removing(scratch: str, prefixes: tuple[str, ...]) -> int:
         processes.close_files_except()
         keeper_uid = os.geteuid()
         for entry in os.scandir(scratch):
-            if entry.name.startswith(prefixes):
+            if entry.name.startswith(prefix):
                 with suppress(OSError):
                     os.seteuid(entry.stat(follow_symlinks=False).st_uid)
                     shutil.rmtree(entry.path, ignore_errors=True)

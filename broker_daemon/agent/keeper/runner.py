@@ -1,6 +1,5 @@
 """Doing to real processes what the host's state machine asks."""
 
-import os
 import signal
 import time
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from broker_daemon.agent.messages import (
     ToShepherd,
 )
 from broker_daemon.agent.results import call_result
-from broker_daemon.agent.shepherd.surroundings import Surroundings, tmpdir_prefix
+from broker_daemon.agent.shepherd.surroundings import Surroundings
 from broker_daemon.core.host.events import Kill, Spawn
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import Outcome, Reason
@@ -51,10 +50,6 @@ class Runner:
         start, launch, attached = spawn.start, spawn.start.launch, spawn.attachments
         limit_mb = spawn.memory_mb if start.enforce_memory else 0
         shepherd = self.flock.take(Confinement(start.user, True, spawn.cores, spawn.gpus, limit_mb))
-        surroundings = self.flock.surroundings
-        # Random, so that no other user can make the folder first.
-        name = tmpdir_prefix(surroundings.journal, start.attempt) + os.urandom(4).hex()
-        tmpdir = f"{surroundings.setup.scratch}/{name}"
         environment = script = None
         if (
             launch.environment
@@ -65,9 +60,9 @@ class Runner:
             shepherd.environment = launch.environment
         if launch.script and launch.script in attached:
             script = bytes(attached[launch.script])
-        shepherd.attempt, shepherd.tmpdir = start.attempt, tmpdir
+        shepherd.attempt = start.attempt
         self._by_attempt[start.attempt] = shepherd
-        shepherd.channel.send(Run(start, tmpdir, environment, script))
+        shepherd.channel.send(Run(start, environment, script))
 
     def tell(self, attempt: int, message: ToShepherd) -> None:
         if shepherd := self._by_attempt.get(attempt):
@@ -79,7 +74,7 @@ class Runner:
         if shepherd is None or shepherd.is_reaped:
             return
         if kill.urgent:
-            self.flock.retire(shepherd)
+            self.flock.kill(shepherd)
         else:
             shepherd.channel.send(Finish())
             processes.signal_all(processes.descendants(shepherd.pid))
@@ -124,7 +119,7 @@ class Runner:
             if message.reusable and shepherd.kill_at is None and shepherd.channel.is_open:
                 self.flock.put_back(shepherd)
             else:
-                self.flock.retire(shepherd)
+                self.flock.dismiss(shepherd)
             self._on_ended(attempt, message)
 
     def _on_served(self, shepherd: Shepherd, served: Served) -> None:

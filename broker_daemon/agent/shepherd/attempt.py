@@ -18,6 +18,7 @@ from broker_daemon.agent.shepherd.children import Children
 from broker_daemon.agent.shepherd.environment import Environment, Environments
 from broker_daemon.agent.shepherd.failure import LaunchError
 from broker_daemon.agent.shepherd.memory import MemoryWatch
+from broker_daemon.agent.shepherd.scratch import Scratch
 from broker_daemon.agent.shepherd.steps import Reply, Steps
 from broker_daemon.model.ids import task_id
 from broker_daemon.model.jobs import Outcome, Reason
@@ -38,6 +39,7 @@ class Pasture(Struct, frozen=True):
     setup: Setup
     account: Account
     environments: Environments
+    scratch: Scratch
     memory_limit_mb: int
     gauge: MemoryGauge | None
     poller: Poller
@@ -84,18 +86,18 @@ class RunningAttempt:
         asked = run.start.launch
         directory = from_wire(asked.directory) if asked.directory else pasture.account.home
         try:
-            self._environment = pasture.environments.of(run, directory)
             os.umask(asked.umask)
-            launch.make_tmpdir(run, pasture.setup.host)
+            tmpdir = pasture.scratch.provide(launch.files_of(run))
+            self._environment = pasture.environments.of(run, directory, tmpdir)
             if self._leads:
                 launch.enter_directory(directory)
                 if not asked.interactive:
-                    self._start_command()
+                    self._start_command(launch.command_of(run, tmpdir))
         except LaunchError as error:
             self._failure, self._is_over, self._finished_first = error, True, True
             self._note(f"could not start: {error}")
 
-    def _start_command(self) -> None:
+    def _start_command(self, command: list[bytes]) -> None:
         start, host = self._run.start, self._pasture.setup.host
         stdout = self._notes_fd = launch.open_stream(start, "stdout", host)
         stdin = None
@@ -104,7 +106,7 @@ class RunningAttempt:
             stdin = launch.open_stream(start, "stdin", host)
             streams = enumerate((stdin, stdout, self._notes_fd))
             actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in streams if fd is not None]
-            self._pid = launch.spawn(launch.command_of(self._run), self._environment, list(actions))
+            self._pid = launch.spawn(command, self._environment, list(actions))
         finally:
             for fd in (stdin, stdout):
                 if fd is not None and fd != self._notes_fd:
@@ -158,7 +160,7 @@ class RunningAttempt:
     def _output_is_awaited(self, now: float) -> bool:
         if not self._steps:
             return False
-        if self._is_interrupted or not self._awaits_client:
+        if self._is_interrupted or not self._steps.job_step_is_open:
             self._abandon_steps_at = min(self._abandon_steps_at, now + LAST_OUTPUT_S)
         return self._steps.any_open and now < self._abandon_steps_at
 
@@ -220,15 +222,10 @@ class RunningAttempt:
         cpu_ms = round(self._children.cpu_s * 1000)
         return Outcome(reason, exit_code, signal_number, self._message, cpu_ms, self._memory.peak_kb)
 
-    def abandon(self) -> None:
-        """End it all at once, at whatever point of its life the attempt is."""
-        self._children.kill_all()
-        self._clean_up()
-
     def _clean_up(self) -> None:
         if self._notes_fd is not None:
             with suppress(OSError):
                 os.close(self._notes_fd)
             self._notes_fd = None
         os.chdir("/")  # an idle shepherd must not keep a file system from being unmounted
-        launch.remove_tmpdir(self._run.tmpdir)
+        self._pasture.scratch.take_back()

@@ -49,10 +49,11 @@ class Children:
         if number == signal.SIGTERM:  # which a stopped process would not act on
             processes.signal_all(pids, signal.SIGCONT)
 
-    def kill_all(self) -> None:
-        with suppress(ChildProcessError):
-            while True:
-                self.signal_all(signal.SIGKILL)
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-                time.sleep(0.001)
+
+def kill_all_children() -> None:
+    with suppress(ChildProcessError):
+        while True:
+            processes.signal_all(processes.descendants(os.getpid()))
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            time.sleep(0.001)

@@ -52,15 +52,15 @@ class Environments:
         self._digest: str | None = None
         self._submitted: Environment = {}
 
-    def of(self, run: Run, directory: bytes) -> Environment:
-        start, tmpdir = run.start, os.fsencode(run.tmpdir)
+    def of(self, run: Run, directory: bytes, tmpdir: str) -> Environment:
+        start = run.start
         environment = self._base(run).copy()
-        environment[b"PWD"], environment[b"TMPDIR"] = directory, tmpdir
+        environment[b"PWD"], environment[b"TMPDIR"] = directory, os.fsencode(tmpdir)
         if needs_hostfile(start):
-            hostfile = environment[b"BROKER_HOSTFILE"] = b"%b/%b" % (tmpdir, HOSTFILE_NAME.encode())
+            hostfile = environment[b"BROKER_HOSTFILE"] = os.fsencode(f"{tmpdir}/{HOSTFILE_NAME}")
             environment = _MPI_SETTINGS | dict.fromkeys(_MPI_HOSTFILE, hostfile) | environment
         if start.launch.variables:
-            lookup = self._placeholders(run).get
+            lookup = self._placeholders(start, tmpdir).get
             environment.update(
                 (from_wire(name), from_wire(expand(value, lookup))) for name, value in start.launch.variables
             )
@@ -88,8 +88,7 @@ class Environments:
         host = self._surroundings.setup.host
         return sum(grant.resources.get(resource, 0) for grant in start.grants if grant.host == host)
 
-    def _placeholders(self, run: Run) -> dict[str, str]:
-        start = run.start
+    def _placeholders(self, start: Start, tmpdir: str) -> dict[str, str]:
         return {
             "id": task_id(start.job_id, start.index),
             "job": str(start.job_id),
@@ -103,7 +102,7 @@ class Environments:
             "gpus": str(len(self._confinement.gpus)),
             "hosts": ",".join(grant.host for grant in start.grants),
             "host_count": str(len(start.grants)),
-            "hostfile": f"{run.tmpdir}/{HOSTFILE_NAME}",
+            "hostfile": f"{tmpdir}/{HOSTFILE_NAME}",
             "time_limit": "" if start.time_limit_s is None else str(start.time_limit_s),
             "attempt": str(start.number),
         }

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,49 +22,20 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 FileActions = list[tuple[Any, ...]]
 
 
-def make_tmpdir(run: Run, host: str) -> None:
-    try:
-        os.mkdir(run.tmpdir, 0o700)
-        if run.start.launch.umask & 0o700:
-            os.chmod(run.tmpdir, 0o700)
-        if needs_hostfile(run.start):
-            _write_private(f"{run.tmpdir}/{HOSTFILE_NAME}", hostfile_text(run.start))
-        if run.script is not None:
-            _write_private(f"{run.tmpdir}/{SCRIPT_NAME}", _script_text(run))
-    except OSError as error:
-        message = f"{host} cannot write in {os.path.dirname(run.tmpdir)}: {error.strerror}"
-        raise LaunchError(message, host_fault=error.errno != errno.EDQUOT) from None
-
-
-def _write_private(path: str, content: bytes) -> None:
-    with open(path, "xb") as file:
-        os.fchmod(file.fileno(), 0o700)
-        file.write(content)
+def files_of(run: Run) -> dict[str, bytes]:
+    """What the job finds in its TMPDIR."""
+    files = {}
+    if needs_hostfile(run.start):
+        files[HOSTFILE_NAME] = hostfile_text(run.start)
+    if run.start.launch.script is not None:
+        files[SCRIPT_NAME] = _script_text(run)
+    return files
 
 
 def _script_text(run: Run) -> bytes:
     if run.script is None:
         raise LaunchError("its script did not reach the host")
     return from_wire(msgspec.json.decode(run.script, type=str))
-
-
-def remove_tmpdir(path: str) -> None:
-    try:
-        os.rmdir(path)
-    except OSError:
-        with suppress(RecursionError):
-            shutil.rmtree(path, ignore_errors=True)
-            if os.path.isdir(path) and not os.path.islink(path):
-                _make_writable(path)
-                shutil.rmtree(path, ignore_errors=True)
-
-
-def _make_writable(folder: str) -> None:
-    with suppress(OSError):
-        os.chmod(folder, 0o700)
-        for entry in list(os.scandir(folder)):
-            if entry.is_dir(follow_symlinks=False):
-                _make_writable(entry.path)
 
 
 def enter_directory(directory: bytes) -> None:
@@ -102,7 +72,7 @@ def _open_output(path: bytes, *, keep: bool) -> int:
         return os.open(path, flags, 0o666)
 
 
-def command_of(run: Run) -> list[bytes]:
+def command_of(run: Run, tmpdir: str) -> list[bytes]:
     launch, item = run.start.launch, run.start.item
     words = [from_wire(word) for word in (launch.command + item.arguments if item else launch.command)]
     if launch.script is None:
@@ -110,7 +80,7 @@ def command_of(run: Run) -> list[bytes]:
     # The interpreter is started here and not by the kernel, since TMPDIR may be mounted noexec.
     first_line = _script_text(run).partition(b"\n")[0]
     interpreter = first_line[2:].strip().split(None, 1) if first_line.startswith(b"#!") else []
-    return [*(interpreter or [b"/bin/sh"]), os.fsencode(f"{run.tmpdir}/{SCRIPT_NAME}"), *words]
+    return [*(interpreter or [b"/bin/sh"]), os.fsencode(f"{tmpdir}/{SCRIPT_NAME}"), *words]
 
 
 def spawn(command: Sequence[bytes], environment: Environment, actions: FileActions) -> int:

@@ -16,10 +16,12 @@ from broker_daemon.agent.messages import Confinement, Ended, Served, ToShepherd
 from broker_daemon.agent.results import call_result
 from broker_daemon.agent.shepherd.account import settle_in
 from broker_daemon.agent.shepherd.attempt import Pasture, RunningAttempt
+from broker_daemon.agent.shepherd.children import kill_all_children
 from broker_daemon.agent.shepherd.environment import Environments
 from broker_daemon.agent.shepherd.failure import LaunchError
 from broker_daemon.agent.shepherd.output import read_output
-from broker_daemon.agent.shepherd.surroundings import Surroundings
+from broker_daemon.agent.shepherd.scratch import SPARE_KEPT_S, Scratch
+from broker_daemon.agent.shepherd.surroundings import Surroundings, tmpdir_prefix
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import Outcome, Reason
 from broker_daemon.protocol.agents import RelayedCall
@@ -37,10 +39,12 @@ def run_shepherd(keeper: socket.socket, confinement: Confinement, surroundings: 
         os.chdir("/")
         processes.become_subreaper()
         _Shepherd(keeper, confinement, surroundings).run()
+    except SystemExit:
+        os._exit(0)  # it has cleared up after itself
     except Exception:
         log.exception("A shepherd failed")
     finally:
-        os._exit(0)
+        os._exit(1)
 
 
 def _leave(*_: object) -> None:
@@ -54,6 +58,10 @@ class _Shepherd:
         self._poller = Poller()
         self._keeper = Channel(keeper, self._poller, _decoder, self._on_message, _leave)
         self._attempt: RunningAttempt | None = None
+        setup = surroundings.setup
+        self._scratch = Scratch(
+            f"{setup.scratch}/{tmpdir_prefix(surroundings.journal, os.getpid())}", setup.host
+        )
         self._pasture: Pasture | LaunchError
         try:
             account, gauge = settle_in(confinement, surroundings)
@@ -63,7 +71,7 @@ class _Shepherd:
         environments = Environments(account, confinement, surroundings)
         limit_mb = confinement.memory_limit_mb
         self._pasture = Pasture(
-            surroundings.setup, account, environments, limit_mb, gauge, self._poller, self._reply
+            setup, account, environments, self._scratch, limit_mb, gauge, self._poller, self._reply
         )
 
     def run(self) -> None:
@@ -71,14 +79,19 @@ class _Shepherd:
         processes.signal_at_parents_death(signal.SIGTERM)  # a change of user would have cleared it
         try:
             while True:
-                wait_s = self._attempt.advance() if self._attempt else None
-                if self._attempt and wait_s is None:
-                    ended, self._attempt = self._attempt.conclude(), None
-                    self._keeper.send(ended)
-                self._poller.run_once(wait_s)
+                if self._attempt:
+                    self._tend(self._attempt)
+                elif not self._poller.run_once(SPARE_KEPT_S if self._scratch.path else None):
+                    self._scratch.remove()
         finally:
-            if self._attempt:
-                self._attempt.abandon()
+            kill_all_children()
+            self._scratch.remove()
+
+    def _tend(self, attempt: RunningAttempt) -> None:
+        while (wait_s := attempt.advance()) is not None:
+            self._poller.run_once(wait_s)
+        self._attempt = None
+        self._keeper.send(attempt.conclude())
 
     def _on_message(self, message: ToShepherd) -> None:
         match message:

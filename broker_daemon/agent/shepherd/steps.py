@@ -51,6 +51,10 @@ class Steps:
     def any_open(self) -> bool:
         return bool(self._open)
 
+    @property
+    def job_step_is_open(self) -> bool:
+        return any(step.request.ends_job and step.request.ends_with_client for step in self._open.values())
+
     def is_deserted(self, now: float) -> bool:
         return now > self._heard_at + self._patience_s
 

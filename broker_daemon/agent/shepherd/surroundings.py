@@ -19,5 +19,5 @@ def attempt_mark(journal: str, attempt: int) -> tuple[bytes, bytes]:
     return b"BROKER_ATTEMPT", f"{attempt}@{journal[:12]}".encode()
 
 
-def tmpdir_prefix(journal: str, attempt: int) -> str:
-    return f"broker-{journal[:6]}-{attempt}-"
+def tmpdir_prefix(journal: str, shepherd: int | None = None) -> str:
+    return f"broker-{journal[:6]}-" + ("" if shepherd is None else f"{shepherd}-")
