@@ -14,15 +14,16 @@ from broker_daemon.planner.jobs import Waiting
 from broker_daemon.planner.matcher import Analysis
 from broker_daemon.planner.plans import Plan
 from broker_daemon.planner.refusals import check_limits, host_needs, never_fits, unknown_attributes
-from broker_daemon.planner.search import earliest, within_budget
+from broker_daemon.planner.search import earliest
 from broker_daemon.planner.shapes import Placement, Shape
+from broker_daemon.planner.steps import within_budget
 from broker_daemon.planner.timeline import SOMEDAY
 from broker_daemon.planner.trials import Trial, Trials
 from broker_daemon.planner.words import counted
 from broker_daemon.protocol.why import Explanation, Requirement
 
 # In units of work. An answer comes quickly on any site, and on a very large one it says less.
-_ESTIMATE_BUDGET = 12_000
+_ESTIMATE_BUDGET = 16_000
 _CHANGES_BUDGET = 6000
 _MOST_CHANGES = 3
 
@@ -147,7 +148,7 @@ class Explainer:
         cluster.grant(_CHANGES_BUDGET)
         list(trial.book_plans(self._job.job_id))
         alternative = self._shape.alternatives[0]
-        matches = alternative.matches(cluster, host_needs(alternative).cpus)
+        matches = alternative.matches(cluster, alternative.cores_on_a_host())
         memory_mb = max((match.consumed.get(MEMORY, 0) for match in matches), default=0)
         clauses = [requirement.text for requirement in self._answer.requirements]
         return proposals(needs, memory_mb, list(cluster.limits.queues), clauses, self._fits)

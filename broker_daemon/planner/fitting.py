@@ -156,11 +156,14 @@ def level_in_the_way(cluster: Cluster, shape: Shape) -> Shortage | None:
     return shortages[0] if shortages else None
 
 
-def free_cores_needed(cluster: Cluster, shape: Shape) -> int:
-    """The job cannot start unless some host has so many cores free."""
-    if shape.needs.resources:
-        return 1
-    matches = shape.alternatives[0].matches(cluster, shape.needs.cpus)
+def least_on_a_host(cluster: Cluster, shape: Shape) -> tuple[tuple[str, int], ...]:
+    """The job cannot start unless some host has all of this free."""
+    alternative = shape.alternatives[0]
+    if len(shape.alternatives) > 1 or len(alternative.groups) > 1:
+        return ()
+    matches = alternative.matches(cluster, alternative.cores_on_a_host())
     if len(matches) == 1:
-        return matches[0].consumed.get(CPUS, 0)
-    return min((match.consumed.get(CPUS, 0) for match in matches), default=shape.needs.cpus)
+        return tuple(matches[0].consumed.items())
+    resources = matches[0].consumed if matches else ()
+    amounts = [(name, min(match.consumed.get(name, 0) for match in matches)) for name in resources]
+    return tuple((name, amount) for name, amount in amounts if amount)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from broker_daemon.model.needs import CPUS, Resources
 from broker_daemon.planner.bitsets import Column, members, without
+from broker_daemon.planner.outlook import Outlook
 from broker_daemon.planner.timeline import Timeline
 
 _MOST_UNINDEXED = 64  # bounds the time that catching up can take
@@ -34,6 +35,7 @@ class Hosts:
         self._free: defaultdict[str, Column] = defaultdict(Column)
         self._busy = 0
         self._unindexed: set[Host] = set()
+        self._outlooks: dict[int, Outlook] = {}
 
     def set(self, number: int, name: str, capacity: Resources, is_open: bool) -> bool:
         """Add or change a host. Returns whether that changed anything."""
@@ -51,7 +53,6 @@ class Hosts:
     def remove(self, number: int) -> None:
         if host := self.by_number.get(number):
             self._resize(host, ())
-            self._catch_up()
             del self.by_number[number], self.by_name[host.name]
             self.known ^= host.bit
             self.open &= self.known
@@ -84,6 +85,14 @@ class Hosts:
         if self.open.bit_count() == 1:
             return self.by_number[self.open.bit_length() - 1].free(CPUS)
         return self.free(CPUS).most(self.open)
+
+    def outlook(self, cores: int) -> Outlook:
+        """Rounded down to a power of two, so that there are few to keep up."""
+        self._catch_up()
+        cores = 1 << cores.bit_length() >> 1
+        if cores not in self._outlooks:
+            self._outlooks[cores] = Outlook(cores, self.by_number)
+        return self._outlooks[cores]
 
     def open_totals(self) -> Resources:
         totals: Counter[str] = Counter()
@@ -126,7 +135,8 @@ class Hosts:
         host.set_capacity(dict(kind))
         for resource, diagram in host.diagrams.items():
             self.totals[resource].set(host.number, diagram.capacity)
-        self._index(host)
+        self._unindexed.add(host)
+        self._catch_up()
 
     def _is_current(self, host: Host) -> bool:
         """A job can outlast its host, whose number another may have taken since."""
@@ -136,6 +146,10 @@ class Hosts:
         for host in self._unindexed:
             if self._is_current(host):
                 self._index(host)
+        if self._outlooks:
+            numbers = [host.number for host in self._unindexed]
+            for outlook in self._outlooks.values():
+                outlook.invalidate(numbers)
         self._unindexed.clear()
 
     def _index(self, host: Host) -> None:

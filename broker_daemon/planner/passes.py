@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 
+from broker_daemon.model.needs import CPUS
 from broker_daemon.planner.cluster import Cluster
-from broker_daemon.planner.fitting import can_run, free_cores_needed, level_in_the_way, place_now
+from broker_daemon.planner.fitting import can_run, least_on_a_host, level_in_the_way, place_now
 from broker_daemon.planner.jobs import Waiting
 from broker_daemon.planner.limits import Level, Scope
 from broker_daemon.planner.order import QueueOrder
 from broker_daemon.planner.plans import Plans
 from broker_daemon.planner.queue import FEW_LANES, Key, Lane, Queue, Turns, entry_of, sorted_entries
-from broker_daemon.planner.search import Steps, earliest
+from broker_daemon.planner.search import earliest
 from broker_daemon.planner.shapes import Placement, Shape
+from broker_daemon.planner.steps import Steps
+from broker_daemon.planner.timeline import NEVER
 
 Start = Callable[[Waiting, Shape, Placement], None]
 
@@ -27,6 +30,9 @@ class Scheduler:
         self._most_free = 0  # cores on any one host; the pass ends when there are none
         self._fewest_free = 0
         self.blocked: list[tuple[Waiting, Shape]] = []  # the tasks that hold a planned start
+        # Amounts that no host has free for so long. Within a pass that changes only by a release,
+        # and another pass follows that.
+        self._no_room: dict[tuple[tuple[str, int], ...], int] = {}
         self._planned = 0  # how many of those have been searched for
         # Caps that hold back a job, by resource. Later jobs under them wait too, or a wide one would starve.
         self.capped: dict[tuple[Level, str], Waiting] = {}
@@ -40,7 +46,7 @@ class Scheduler:
             return
         yield from self.queue.rank()
         before = self.blocked, self.capped
-        self.blocked, self._planned, self.capped = [], 0, {}
+        self.blocked, self._planned, self.capped, self._no_room = [], 0, {}, {}
         try:
             if (yield from self._start_in_order()):
                 if (self.blocked, self.capped) != before:
@@ -60,7 +66,7 @@ class Scheduler:
             if lane is None:
                 break
             placement = None
-            if lane.head and lane not in blocked_tasks:
+            if lane.head and lane not in blocked_tasks and self._is_hopeful(lane):
                 placement = yield from self._place(lane)
                 if placement and len(self.plans.remembered) > 1:
                     placement = self._sparing_plans_behind(lane, placement)
@@ -94,7 +100,7 @@ class Scheduler:
             return
         turns = Turns(self.queue, (yield from sorted_entries(cluster, hopeful, key)))
         while self._most_free and (lane := turns.take()):
-            if lane.head and (placement := (yield from self._place(lane))):
+            if lane.head and self._is_hopeful(lane) and (placement := (yield from self._place(lane))):
                 self._start(lane, placement, turns, key)
             cluster.work_left -= 3
             if cluster.work_left < 0:
@@ -102,18 +108,32 @@ class Scheduler:
 
     def _place(self, lane: Lane) -> Steps[Placement | None]:
         """Where the lane's head can start now without delaying any planned start."""
-        cluster = self.cluster
-        if not lane.free_cores_needed:
-            lane.free_cores_needed = free_cores_needed(cluster, lane.shape)
-        placement = None
-        if lane.free_cores_needed <= self._most_free:
-            placement = self._place_under_caps(lane)
-            if placement and self._planned < len(self.blocked):
-                yield from self._plan_blocked()
-                placement = self._place_under_caps(lane) if lane.head else None
+        placement = self._place_under_caps(lane)
+        if placement and self._planned < len(self.blocked):
+            yield from self._plan_blocked()
+            placement = self._place_under_caps(lane) if lane.head else None
         if placement is None:
-            lane.failed_at = cluster.openings
+            lane.failed_at = self.cluster.openings
+            if len(self.queue.ranked) > FEW_LANES:
+                self._note_lack_of_room(lane)
         return placement
+
+    def _is_hopeful(self, lane: Lane) -> bool:
+        """A quick test that most lanes fail on a full site."""
+        if lane.least is None:
+            lane.least = least_on_a_host(self.cluster, lane.shape)
+            lane.free_cores_needed = dict(lane.least).get(CPUS, 0)
+        if lane.free_cores_needed > self._most_free:
+            return False
+        return lane.shape.alternatives[0].duration_ms < self._no_room.get(lane.least, NEVER)
+
+    def _note_lack_of_room(self, lane: Lane) -> None:
+        cluster, duration_ms = self.cluster, lane.shape.alternatives[0].duration_ms
+        cluster.work_left -= 5
+        if lane.least and not cluster.hosts.with_room(
+            cluster.hosts.open, dict(lane.least), cluster.now_ms, duration_ms
+        ):
+            self._no_room[lane.least] = duration_ms
 
     def _sparing_plans_behind(self, lane: Lane, placement: Placement) -> Placement | None:
         own = len(self.plans.booked)

@@ -14,9 +14,9 @@ from broker_daemon.planner.passes import Scheduler
 from broker_daemon.planner.plans import Plans
 from broker_daemon.planner.queue import RUN_LENGTH, Queue, lane_key
 from broker_daemon.planner.refusals import check_limits, never_fits
-from broker_daemon.planner.search import Steps
 from broker_daemon.planner.settings import PlannerSettings
 from broker_daemon.planner.shapes import Placement, Shape, with_slots
+from broker_daemon.planner.steps import Steps
 from broker_daemon.planner.timeline import SOMEDAY
 from broker_daemon.planner.trials import Trials
 from broker_daemon.protocol.why import Explanation

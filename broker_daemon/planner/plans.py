@@ -4,10 +4,12 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from broker_daemon.planner.cluster import Cluster
+from broker_daemon.planner.future import still_fits
 from broker_daemon.planner.jobs import Waiting
 from broker_daemon.planner.ledger import Ledger
-from broker_daemon.planner.search import Steps, earliest, still_fits
+from broker_daemon.planner.search import earliest
 from broker_daemon.planner.shapes import Placement, Shape
+from broker_daemon.planner.steps import Steps
 
 _QUICK_SEARCH = 500  # units of work
 _PAUSE_MS_PER_WORK = 0.1  # so that looking for a better start takes about 1% of the time

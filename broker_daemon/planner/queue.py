@@ -11,8 +11,8 @@ from broker_daemon.model.needs import Needs
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.jobs import Waiting
 from broker_daemon.planner.order import QueueOrder
-from broker_daemon.planner.search import Steps
 from broker_daemon.planner.shapes import Shape
+from broker_daemon.planner.steps import Steps
 
 FEW_LANES = 64  # so many are sorted anew for every pass
 _LANES_SORTED_PER_MS = 10  # more are sorted so seldom that it takes about 1% of the time
@@ -29,7 +29,7 @@ class Lane:
 
     __slots__ = (
         *("_first", "_jobs", "entry", "failed_at", "free_cores_needed"),
-        *("head", "key", "owner", "priority", "shape", "tier"),
+        *("head", "key", "least", "owner", "priority", "shape", "tier"),
     )
 
     def __init__(self, key: LaneKey, shape: Shape, job: Waiting) -> None:
@@ -43,6 +43,8 @@ class Lane:
         self._first = 0  # taking jobs off the front of a long list one at a time would be slow
         self.entry: Entry | None = None
         self.failed_at = -1  # the cluster's count of openings when the lane last did not fit
+        # What some host must have free, once that is worked out, and the cores among it.
+        self.least: tuple[tuple[str, int], ...] | None = None
         self.free_cores_needed = 0
 
     def __lt__(self, other: "Lane") -> bool:
@@ -135,7 +137,7 @@ class Queue:
         if self._version != cluster.version:
             self._version = cluster.version
             for lane in self.lanes.values():
-                lane.free_cores_needed = 0
+                lane.least, lane.free_cores_needed = None, 0
         changed, self.changed = self.changed, {}
         if self._is_stale() or len(changed) > max(len(self.lanes) // 8, 4):
             self._ranked_ms = cluster.now_ms

@@ -6,7 +6,6 @@ from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import Shortage, place_hierarchy
 from broker_daemon.planner.limits import Scope
 from broker_daemon.planner.matcher import Match
-from broker_daemon.planner.refusals import host_needs
 from broker_daemon.planner.shapes import Alternative, Shape
 from broker_daemon.planner.words import amount_of, amounts_of, counted, listed, number_of
 
@@ -55,7 +54,7 @@ def _busy_hosts(cluster: Cluster, shape: Shape, alternative: Alternative) -> str
             return None
         if with_room or not matches:
             idle = without(hosts, cluster.hosts.busy).bit_count()
-            each = amount_of("cpus", host_needs(alternative).cpus)
+            each = amount_of("cpus", alternative.cores_on_a_host())
             return (
                 f"The free cores do not make up {shape.needs.resources[0]}: of {usable}, "
                 f"{with_room.bit_count():,} could give {each} now, with {idle:,} idle."
@@ -88,6 +87,6 @@ def _lacking(cluster: Cluster, matches: list[Match], usable: str) -> str:
 
 
 def _matches(cluster: Cluster, alternative: Alternative) -> list[Match]:
-    matches = alternative.matches(cluster, host_needs(alternative).cpus)
+    matches = alternative.matches(cluster, alternative.cores_on_a_host())
     hosts = union(cluster.passing(group.condition) for group in alternative.groups) or cluster.hosts.known
     return [match._replace(hosts=match.hosts & hosts) for match in matches]

@@ -62,10 +62,7 @@ def asked_of_host(needs: Needs) -> Resources:
 
 def host_needs(alternative: Alternative, group: Group | None = None) -> Needs:
     """The least that the job, or one of its groups, asks of one host."""
-    group = group or next(iter(alternative.groups), None)
-    if group and group.hosts and isinstance(group.cores, int):
-        return replace(alternative.needs, cpus=group.cores)
-    return alternative.needs
+    return replace(alternative.needs, cpus=alternative.cores_on_a_host(group))
 
 
 def unknown_attributes(analysis: Analysis) -> str:
@@ -163,7 +160,7 @@ def _too_large(cluster: Cluster, asked: Resources, hosts: int) -> str | None:
 
 
 def _unfit_hierarchy(cluster: Cluster, request: str, alternative: Alternative) -> str:
-    hosts = union(match.hosts for match in alternative.matches(cluster, host_needs(alternative).cpus))
+    hosts = union(match.hosts for match in alternative.matches(cluster, alternative.cores_on_a_host()))
     hosts &= union(cluster.passing(group.condition) for group in alternative.groups)
     cores = sum(
         dict(kind).get(CPUS, 0) * (alike & hosts).bit_count() for kind, alike in cluster.hosts.kinds.items()

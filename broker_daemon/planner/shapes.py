@@ -41,6 +41,11 @@ class Alternative:
     def fewest_cores(self) -> int:
         return sum(group.fewest_cores for group in self.groups) if self.groups else self.needs.cpus
 
+    def cores_on_a_host(self, group: Group | None = None) -> int:
+        """The fewest that one host must give to a group, by default the first."""
+        group = group or next(iter(self.groups), None)
+        return group.cores if group and group.hosts and isinstance(group.cores, int) else self.needs.cpus
+
     def matches(self, cluster: Cluster, cores: int) -> list[Match]:
         """The hosts that are large enough to give so many cores, and what each would be charged."""
         if self._version != cluster.version:

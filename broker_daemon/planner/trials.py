@@ -11,8 +11,8 @@ from broker_daemon.planner.ledger import Hold
 from broker_daemon.planner.passes import Scheduler
 from broker_daemon.planner.plans import Plan, Plans
 from broker_daemon.planner.queue import Queue, jobs_in_order, lane_key
-from broker_daemon.planner.search import within_budget
 from broker_daemon.planner.shapes import Placement, Shape
+from broker_daemon.planner.steps import within_budget
 
 FRONT_JOBS = 100
 TRIAL_BUDGET = 6000
