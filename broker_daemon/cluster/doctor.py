@@ -46,7 +46,7 @@ class Doctor:
             self._tell(Finding("settings", Verdict.PROBLEM, str(error)))
 
     async def _examine(self, target: Path | None) -> None:
-        if target and (target / DAEMON_FILE).exists():
+        if target and ClusterFolder(target).daemon_login.exists():
             target /= DAEMON_FILE
         keys = load_toml(target, dict[str, Any]) if target and not target.is_dir() else {}
         if target is None or target.is_dir() or "password" in keys:
@@ -58,7 +58,7 @@ class Doctor:
 
     async def _client(self, login: Login) -> None:
         if login.local and login.file:
-            await self._state(Path(login.file).parent)
+            await self._state(ClusterFolder(Path(login.file).parent).state)
         if await self._wire(login):
             await self._daemon(login)
 

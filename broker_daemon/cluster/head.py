@@ -64,6 +64,8 @@ def set_up(folder: ClusterFolder, plan: Plan) -> None:
     probe = credentials.login_like(daemon, mosquitto.probe_principal(plan.site))
     units = systemd.head_units(folder, with_mqtt=not plan.own_server) if plan.install else {}
     if plan.install:
+        if not _is_open_to_all(folder.path):
+            raise BrokerError(f"The services' accounts cannot enter {folder.path}. Choose another --dir.")
         systemd.prepare(units)
 
     _make_folders(folder)
@@ -172,8 +174,11 @@ def _write_daemon_files(folder: ClusterFolder, plan: Plan, daemon: Login, probe:
 def _service_account(name: str, folder: ClusterFolder) -> Account:
     """The service's own account, if it exists and can reach the folder; otherwise the caller's."""
     account = accounts.find_account(name) if accounts.is_root() else None
-    is_reachable = all(path.stat().st_mode & stat.S_IXOTH for path in (folder.path, *folder.path.parents))
-    return account if account and is_reachable else accounts.own_account()
+    return account if account and _is_open_to_all(folder.path) else accounts.own_account()
+
+
+def _is_open_to_all(path: Path) -> bool:
+    return all(each.stat().st_mode & stat.S_IXOTH for each in (path, *path.parents) if each.exists())
 
 
 def _owner(account: Account) -> tuple[int, int] | None:

@@ -114,7 +114,13 @@ def install(units: Units) -> None:
     services = [name for name in units if name != JOBS_UNIT]
     _run(["systemctl", "daemon-reload"])
     _run(["systemctl", "enable", *services])
-    _run(["systemctl", "restart", *services])
+    try:
+        _run(["systemctl", "restart", *services])
+    except BrokerError as error:
+        raise BrokerError(
+            f"{error}\nAll is installed. Mend what `broker doctor` finds, and repeat that command.",
+            Code.FAILED,
+        ) from None
 
 
 def _run(command: list[str]) -> None:

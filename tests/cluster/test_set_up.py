@@ -82,6 +82,7 @@ def test_a_second_init_changes_nothing(init, folder):
         (["--admin", "#"], "cannot be the name of a user"),
         (["--address", "head:8883"], "without a port"),
         (["--listen", "1\nallow_anonymous true"], "takes an IP address"),
+        (["--install"], "cannot enter"),  # pytest keeps its folders private
         (["--cert", "/dev/null", "--key", "/dev/null"], "holds no PEM certificate"),
     ],
 )

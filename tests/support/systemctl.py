@@ -1,0 +1,64 @@
+"""Stands in for systemd on a throw-away machine: runs an installed unit's command as the unit's user.
+
+It honours ExecStart, User, StateDirectory and Type=notify, and none of the sandbox.
+"""
+
+import os
+import pwd
+import select
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def settings_of(unit):
+    lines = Path("/etc/systemd/system", unit).read_text().splitlines()
+    return dict(line.split("=", 1) for line in lines if "=" in line and not line.startswith("#"))
+
+
+def stop(unit):
+    """Only the main process is signalled, as with KillMode=process."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        process = os.pidfd_open(int(Path("/run", unit).read_text()))
+        signal.pidfd_send_signal(process, signal.SIGTERM)
+        if not select.select([process], [], [], 30)[0]:
+            sys.exit(f"{unit} did not stop")
+
+
+def start(unit):
+    settings = settings_of(unit)
+    account = pwd.getpwnam(settings.get("User", "root"))
+    if "StateDirectory" in settings:
+        state = Path("/var/lib", settings["StateDirectory"])
+        state.mkdir(int(settings["StateDirectoryMode"], 8), exist_ok=True)
+        os.chown(state, account.pw_uid, account.pw_gid)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as inbox, open(f"/var/log/{unit}", "a") as log:
+        inbox.bind(f"\0{unit}")
+        inbox.settimeout(30)
+        process = subprocess.Popen(
+            settings["ExecStart"].split(),
+            user=account.pw_uid,
+            group=account.pw_gid,
+            extra_groups=[],
+            cwd="/",
+            env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "NOTIFY_SOCKET": f"@{unit}"},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        Path("/run", unit).write_text(str(process.pid))
+        while settings["Type"] == "notify" and b"READY=1" not in inbox.recv(4096):
+            pass
+
+
+if __name__ == "__main__":
+    verb, *units = sys.argv[1:]
+    for unit in units:
+        if verb in ("stop", "restart"):
+            stop(unit)
+        if verb in ("start", "restart"):
+            start(unit)
