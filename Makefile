@@ -8,6 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q broker_daemon
 	$(BIN)/python -m pytest -n 3 --dist loadgroup
 
 lint: $(VENV)/.test $(VENV)/.lint

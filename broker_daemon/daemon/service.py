@@ -164,7 +164,7 @@ class Daemon:
         for address, (request, result, error) in zip(addresses, effects.answers, strict=True):
             if error:
                 self.outbox.refuse(address, error)
-            elif address.client or request.operation not in QUIET:
+            elif address.client or request.operation not in QUIET or getattr(result, "refused", None):
                 self.outbox.reply(address, result)
         self._reads.waits.notice(effects.changes.jobs)
         self._announce_ends(effects)

@@ -137,12 +137,34 @@ class Attempt(Struct, omit_defaults=True):
     ended_ms: int | None = None
 
 
+class Loan(Struct, omit_defaults=True):
+    """A task as its origin knows it once it is granted to a peer."""
+
+    site: str
+    number: int  # of the grant; unique in the origin
+    granted_ms: int
+    stopping: Stopping | None = None
+    job_id: int | None = None  # the peer's own, once it has confirmed the grant
+    started_ms: int | None = None
+    grants: tuple[Grant, ...] = ()  # on the peer's hosts
+
+
+class Origin(Struct, frozen=True, gc=False):
+    """Where a foreign job came from."""
+
+    site: str
+    user: str  # as that site names them
+    job_id: int
+    number: int  # of the grant
+
+
 class Task(Struct, omit_defaults=True):
     job_id: int
     index: int
     state: State
     attempt: Attempt | None = None  # the latest
     earlier: tuple[Attempt, ...] = ()  # the few before it
+    loan: Loan | None = None  # if it last went to a peer
     outcome: Outcome | None = None
     ended_ms: int | None = None
     retries_used: int = 0
@@ -163,7 +185,9 @@ class Job(Struct, omit_defaults=True, gc=False):
     unstarted: Indices = ONLY_TASK  # tasks that wait and have no record
     skipped: Indices = ()  # tasks that were cancelled and have no record
     awaited: tuple[Dependency, ...] = ()  # what `spec.after` still lacked at submission
+    origin: Origin | None = None  # of a foreign job
     running: int = 0
+    delegated: int = 0
     succeeded: int = 0
     failed: int = 0
     cancelled: int = 0
