@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from broker_daemon.core.roster import Host, Roster
-from broker_daemon.core.scheduling import Scheduler, needs_of
+from broker_daemon.core.scheduling import LONGEST_BACK_OFF_MS, Scheduler, needs_of
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.jobs import Attempt, Job, Outcome, Reason, State, Stopping, Task
 from broker_daemon.model.needs import MEMORY
@@ -18,7 +18,7 @@ from broker_daemon.protocol.agents import Exit, Start, Stop
 FAULTS_BEFORE_DRAIN = 3
 # A job that no host can launch must end some time, even if each blames itself.
 MAX_FREE_LAUNCHES = 20
-LONGEST_BACK_OFF_MS = 600_000
+DYING_S = 3  # from KILL until a keeper has seen the last process go
 RESTORED = "It was unfinished in the backup that was restored, and may have run since. Release or cancel it."
 _STOP_CAUSES = {
     Stopping.CANCEL: "cancelled",
@@ -40,7 +40,6 @@ class Attempts:
         self._roster = roster
         self._scheduler = scheduler
         self._bookings: dict[int, Booking] = {}
-        self._started_listened_ms: dict[int, int] = {}
 
     def start(self, booking: Booking) -> None:
         job = self._ledger.jobs[booking.job_id]
@@ -125,20 +124,21 @@ class Attempts:
 
     def lose_overdue(self, host: Host) -> None:
         """Give up on what cannot still be running on a host that has been silent for a whole lease."""
-        kill_after_s = self._state.settings.planner.kill_after_s
+        settings = self._state.settings
+        grace_s = settings.planner.kill_after_s + DYING_S
+        # An order can be late, but a host starts nothing once its lease has run out.
+        last_chance_ms = host.heard_listened_ms + 1000 * parse_duration_s(settings.jobs.lease)
         for task in list(host.tasks.values()):
             attempt = attempt_of(task)
-            ran_s = (self._state.listened_ms - self._started_listened_ms[attempt.id]) / 1000
+            ran_s = (self._state.listened_ms - host.seen_listened_ms.get(attempt.id, last_chance_ms)) / 1000
             if self._ledger.jobs[task.job_id].spec.retries:
                 self.lose(host, task, f"Host {host.name} was silent past the job's lease.", excused=True)
-            elif attempt.time_limit_s is not None and ran_s > attempt.time_limit_s + kill_after_s:
+            elif attempt.time_limit_s is not None and ran_s > attempt.time_limit_s + grace_s:
                 self.lose(host, task, f"Host {host.name} was silent past the job's time limit.")
 
     def _track(self, task: Task, booking: Booking) -> None:
         attempt = attempt_of(task)
         self._bookings[attempt.id] = booking
-        age_ms = max(0, self._state.now_ms - attempt.started_ms)
-        self._started_listened_ms[attempt.id] = self._state.listened_ms - age_ms
         for name in attempt.hosts_left:
             self._roster.hosts[name].tasks[attempt.id] = task
 
@@ -163,6 +163,7 @@ class Attempts:
         """The attempt has gone from one host. The first to go decides the outcome."""
         job, attempt = self._ledger.jobs[task.job_id], attempt_of(task)
         del host.tasks[attempt.id]
+        host.seen_listened_ms.pop(attempt.id, None)
         attempt.hosts_left = tuple([name for name in attempt.hosts_left if name != host.name])
         is_first = attempt.outcome is None
         if attempt.outcome is None:
@@ -176,7 +177,6 @@ class Attempts:
         if not attempt.hosts_left:
             attempt.ended_ms = max(at_ms, attempt.started_ms)
             self._state.changes.ended_attempts.append((job.owner, attempt))
-            del self._started_listened_ms[attempt.id]
             self._planner.release(self._bookings.pop(attempt.id), self._state.now_ms)
             self._conclude(job, task, attempt.outcome, attempt.ended_ms)
             return
@@ -189,7 +189,7 @@ class Attempts:
         again = State.HELD if job.held else State.PENDING
         if attempt.stopping is Stopping.CANCEL:
             self._ledger.end(job, task, State.CANCELLED, outcome, at_ms)
-        elif attempt.unconfirmed:
+        elif attempt.unconfirmed and outcome.reason is Reason.HOST_LOST:
             job.note = RESTORED
             self._ledger.move(job, task, State.HELD)
         elif attempt.stopping is Stopping.REQUEUE or attempt.excused:

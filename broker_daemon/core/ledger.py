@@ -133,6 +133,7 @@ class Ledger:
         for task in tasks:
             self._tally(job, task.state, -1)
             task.state, task.outcome, task.ended_ms, task.retries_used = State.PENDING, None, None, 0
+            task.not_before_ms = 0
             self._record(job, task)
         if not job.failed and not job.cancelled:
             job.outcome = None

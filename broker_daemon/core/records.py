@@ -29,6 +29,8 @@ class HostRecord(Struct, omit_defaults=True):
     capacity: Resources = {}
     journal: str = ""
     drained: str | None = None  # the reason
+    unheard_since_job: int = 0  # after a restore, until it reports, it may be running any job below this id
+    stray_jobs: tuple[int, ...] = ()  # those of which it runs an attempt that the ledger lacks
 
 
 class Receipt(NamedTuple):

@@ -9,7 +9,7 @@ from broker_daemon.model.needs import Grant, Needs
 from broker_daemon.model.principals import Caller
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.planner import Planner
-from broker_daemon.protocol.agents import HEARTBEAT_S, REPORT, Orders, Report, Running, Stop
+from broker_daemon.protocol.agents import HEARTBEAT_S, REPORT, Exit, Orders, Report, Running, Stop
 from broker_daemon.protocol.envelope import Empty
 
 # Two agents under one name must not take the host from each other by turns.
@@ -46,12 +46,11 @@ class Reports:
         if report.heard > (host.epoch, host.sequence):  # it has obeyed a daemon whose clock was ahead
             host.epoch, host.sequence, host.asked_who = report.heard[0] + 1, 0, None
         for ended in report.exits:
-            if ended.attempt in host.tasks:
-                attempt_of(host.tasks[ended.attempt]).unconfirmed = False
-                self._attempts.exited(host, ended)
-            elif ended.attempt in host.strays:
-                self._planner.release(host.strays.pop(ended.attempt), now_ms)
-        if report.journal != host.record.journal and not self._switch_journal(host, report):
+            self._on_exit(host, ended)
+        if report.journal != host.record.journal:
+            if not self._switch_journal(host, report):
+                return Empty()
+        elif self._is_overtaken(host, report):
             return Empty()
         host.heard_listened_ms, host.heard_ms = self._state.listened_ms, now_ms
         host.clock_ms, host.asked_who = report.clock_ms, None
@@ -63,6 +62,19 @@ class Reports:
         elif not host.in_contact:
             self._roster.orders(host).report_fully = True
         return Empty()
+
+    def _on_exit(self, host: Host, ended: Exit) -> None:
+        if self._state.is_forgotten(ended.attempt):
+            host.ended_strays.add(ended.attempt)
+        if ended.attempt in host.tasks:
+            self._attempts.exited(host, ended)
+        elif ended.attempt in host.strays:
+            self._planner.release(host.strays.pop(ended.attempt), self._state.now_ms)
+            self._roster.save_strays(host)
+
+    def _is_overtaken(self, host: Host, report: Report) -> bool:
+        """By a later report. Never for long: a virtual machine's clock goes back with a snapshot."""
+        return report.clock_ms < host.clock_ms and self._roster.silence_ms(host) < TAKEOVER_SILENCE_MS
 
     def _switch_journal(self, host: Host, report: Report) -> bool:
         """Believe a new journal only once it has answered a fresh question, so that a late copy cannot."""
@@ -91,9 +103,8 @@ class Reports:
             if attempt.unconfirmed and known is None:
                 self._attempts.lose(host, task, RESTORED)
                 continue
-            if attempt.unconfirmed:
-                attempt.unconfirmed = False
-                self._state.ledger.touch(self._state.ledger.jobs[task.job_id], task)
+            if known:
+                host.seen_listened_ms.setdefault(attempt.id, self._state.listened_ms)
             if known is None or attempt.stopping or attempt.outcome:
                 self._attempts.order(host, task)
             elif attempt.time_limit_s not in (None, known.time_limit_s):
@@ -101,7 +112,9 @@ class Reports:
         for attempt_id in host.strays.keys() - by_attempt.keys():
             self._planner.release(host.strays.pop(attempt_id), self._state.now_ms)
         for stray in by_attempt.values():
-            self._meet_stray(host, stray)
+            if stray.attempt not in host.ended_strays:
+                self._meet_stray(host, stray)
+        self._roster.save_strays(host)
         if host.unhealthy != report.unhealthy:
             host.unhealthy = report.unhealthy
             self._state.notices.append(f"Host {host.name} is {report.unhealthy or 'healthy again'}")
@@ -124,7 +137,7 @@ class Reports:
         """Follow a task that was waiting in the restored backup, and has started since."""
         ledger, index = self._state.ledger, stray.index or 0
         job = ledger.jobs.get(stray.job_id)
-        if job is None or job.note != RESTORED or job.spec.needs.resources or stray.attempt in host.strays:
+        if job is None or job.note != RESTORED or job.spec.needs.resources:
             return False
         ledger.record(job, ((index, index, 1),))
         task = ledger.live_tasks(job.id).get(index)
@@ -132,7 +145,9 @@ class Reports:
             return False
         grants = (Grant(host.name, stray.resources),)
         attempt = Attempt(stray.attempt, stray.number, grants, self._state.now_ms, stray.time_limit_s)
-        attempt.hosts_left = (host.name,)
+        attempt.hosts_left, attempt.unconfirmed = (host.name,), True
+        if stray.attempt in host.strays:
+            self._planner.release(host.strays.pop(stray.attempt), self._state.now_ms)
         ledger.start(job, task, attempt)
         self._attempts.resume(task)
         return True

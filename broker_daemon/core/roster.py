@@ -31,6 +31,8 @@ class Host:
     sequence: int = 0
     tasks: dict[int, Task] = field(default_factory=dict)  # by attempt, until the host reports it gone
     strays: dict[int, Booking] = field(default_factory=dict)  # attempts that it runs and the ledger lacks
+    ended_strays: set[int] = field(default_factory=set)  # which a late report may still call running
+    seen_listened_ms: dict[int, int] = field(default_factory=dict)  # when it first reported each attempt
     has_ad: bool = True
     in_contact: bool = False  # its agent has reported in full, and has not since left or fallen silent
     heard_listened_ms: int = 0
@@ -89,6 +91,13 @@ class Roster:
     def save(self, host: Host) -> None:
         self._state.changes.hosts[host.name] = host.record
         self.refresh(host)
+
+    def save_strays(self, host: Host) -> None:
+        """All that the host runs is known now. It is stored, since a restart must not forget a danger."""
+        record, jobs = host.record, tuple(sorted({stray.job_id for stray in host.strays.values()}))
+        if record.unheard_since_job or record.stray_jobs != jobs:
+            record.unheard_since_job, record.stray_jobs = 0, jobs
+            self._state.changes.hosts[host.name] = record
 
     def refresh(self, host: Host) -> None:
         """Tell the planner what the host has, and whether it takes work."""

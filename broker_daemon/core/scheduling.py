@@ -15,6 +15,9 @@ from broker_daemon.planner.jobs import Booking, Waiting
 from broker_daemon.planner.planner import Planner
 from broker_daemon.policies.verdicts import Candidate
 
+LONGEST_BACK_OFF_MS = 600_000
+_SHORTEST_PAUSE_MS = 50
+
 
 def needs_of(job: Job, task: Task | None) -> Needs:
     if task is None or task.memory_mb is None:
@@ -36,7 +39,9 @@ class Scheduler:
         self._matcher = matcher
         self._dependencies = dependencies
         self._ready: dict[int, dict[int, Task]] = {}  # by job: tasks with a record that may start now
-        self._backing_off: list[tuple[int, int, int]] = []  # a heap of (time, job id, index)
+        # A heap of (end, job id, index, the task's `not_before_ms`). The end is in listening time,
+        # so that a clock that is set back by a day does not make a retry wait for a day.
+        self._backing_off: list[tuple[int, int, int, int]] = []
 
     def check(self, job: Candidate) -> None:
         self._matcher.check(job.needs, job.owner, self._state.now_ms)
@@ -61,13 +66,18 @@ class Scheduler:
 
     def end_back_offs(self) -> None:
         ledger = self._state.ledger
-        while self._backing_off and self._backing_off[0][0] <= self._state.now_ms:
-            _, job_id, index = heapq.heappop(self._backing_off)
-            if task := ledger.live_tasks(job_id).get(index):
+        while self._backing_off and self._backing_off[0][0] <= self._state.listened_ms:
+            _, job_id, index, not_before_ms = heapq.heappop(self._backing_off)
+            task = ledger.live_tasks(job_id).get(index)
+            if task and task.not_before_ms == not_before_ms:
+                task.not_before_ms = 0
                 self.update([ledger.jobs[job_id]], [task])
 
     def next_back_off_ms(self) -> int | None:
-        return self._backing_off[0][0] if self._backing_off else None
+        if not self._backing_off:
+            return None
+        # Listening time stands still while the daemon is off the bus, and it must not spin then.
+        return self._state.now_ms + max(self._backing_off[0][0] - self._state.listened_ms, _SHORTEST_PAUSE_MS)
 
     def waiting(self, job: Job) -> Waiting | None:
         """The job's entry in the planner's queue, if any of its tasks may start."""
@@ -97,7 +107,10 @@ class Scheduler:
     def _sort(self, task: Task) -> None:
         may_start = task.state is State.PENDING and self._dependencies.is_cleared(task.job_id, task.index)
         if may_start and task.not_before_ms > self._state.now_ms:
-            heapq.heappush(self._backing_off, (task.not_before_ms, task.job_id, task.index))
+            end_ms = self._state.listened_ms + min(
+                task.not_before_ms - self._state.now_ms, LONGEST_BACK_OFF_MS
+            )
+            heapq.heappush(self._backing_off, (end_ms, task.job_id, task.index, task.not_before_ms))
         elif may_start:
             self._ready.setdefault(task.job_id, {})[task.index] = task
             return

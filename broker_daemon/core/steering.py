@@ -1,5 +1,6 @@
 """What owners and admins do to jobs: cancel, hold, release, requeue, signal, update."""
 
+import math
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import partial
@@ -12,6 +13,7 @@ from broker_daemon.core.descriptions import needs_from, shared
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.offers import Offers
 from broker_daemon.core.records import History, Recall, Which
+from broker_daemon.core.restoring import Doubts
 from broker_daemon.core.roster import Roster
 from broker_daemon.core.state import SiteState
 from broker_daemon.model import indices
@@ -59,15 +61,20 @@ class Steering:
         return {
             messages.CANCEL: partial(self._steer, self._cancel),
             messages.HOLD: partial(self._steer, self._hold),
-            messages.RELEASE: partial(self._steer, self._release),
+            messages.RELEASE: lambda caller, request, now_ms: self._steer(
+                partial(self._release, self._doubts()), caller, request, now_ms
+            ),
             messages.REQUEUE: lambda caller, request, _: self._each(
-                caller, request.ids, partial(self._requeue, request.only is not None)
+                caller, request.ids, partial(self._requeue, self._doubts(), request.only is not None)
             ),
             messages.SIGNAL: lambda caller, request, _: self._each(
                 caller, request.ids, partial(self._signal, request)
             ),
             messages.UPDATE: self._update,
         }
+
+    def _doubts(self) -> Doubts:
+        return Doubts(host.record for host in self._roster.hosts.values())
 
     def _steer(
         self,
@@ -86,17 +93,14 @@ class Steering:
             raise BrokerError(f"Only {owner} and admins may steer {owner}'s jobs.", Code.FORBIDDEN)
         # Newest first, so that a pipeline's later jobs are cancelled and not set off by the earlier ones.
         owned = [job for job in reversed(self._ledger.jobs.values()) if job.owner == owner]
-        return Steered(sum(if_matching(job, None) for job in owned), [])
+        return _trying_all(partial(if_matching, job, None) for job in owned)
 
     def _each(self, caller: Caller, ids: Iterable[str | int], action: Action) -> Steered:
-        """One id that cannot be steered does not stop the others."""
-        steered = Steered(0, [])
-        for selector in sorted(map(Selector.parse, ids), key=lambda each: each.job_id):  # pipelines in order
-            try:
-                steered.changed += action(self._steerable(caller, selector), selector.tasks)
-            except BrokerError as error:
-                steered.problems.append(str(error))
-        return steered
+        def steer(selector: Selector) -> bool:
+            return action(self._steerable(caller, selector), selector.tasks)
+
+        selectors = sorted(map(Selector.parse, ids), key=lambda each: each.job_id)  # pipelines in order
+        return _trying_all(partial(steer, selector) for selector in selectors)
 
     def _steerable(self, caller: Caller, selector: Selector) -> Job:
         job = self._ledger.find(selector.job_id)
@@ -121,7 +125,10 @@ class Steering:
     def _hold(self, caller: Caller, request: Steer, job: Job, chosen: Indices | None) -> bool:
         return self._set_held(request, job, chosen, State.PENDING, State.HELD)
 
-    def _release(self, caller: Caller, request: Steer, job: Job, chosen: Indices | None) -> bool:
+    def _release(
+        self, doubts: Doubts, caller: Caller, request: Steer, job: Job, chosen: Indices | None
+    ) -> bool:
+        doubts.check(job.id)
         return self._set_held(request, job, chosen, State.HELD, State.PENDING)
 
     def _set_held(self, request: Steer, job: Job, chosen: Indices | None, old: State, new: State) -> bool:
@@ -148,7 +155,8 @@ class Steering:
         self._ledger.touch(job)
         return True
 
-    def _requeue(self, only_failed: bool, job: Job, chosen: Indices | None) -> bool:
+    def _requeue(self, doubts: Doubts, only_failed: bool, job: Job, chosen: Indices | None) -> bool:
+        doubts.check(job.id)
         if job.spec.launch.interactive:
             raise BrokerError(f"Job {job.id} is interactive, so it cannot run again.", Code.CONFLICT)
         ended = [
@@ -194,11 +202,18 @@ class Steering:
                 f"Job {job.id} is running. Only an admin can change it now, and only its time limit.",
                 Code.CONFLICT,
             )
+        # Only longer: a host that missed the news would run on after the daemon had given the job up.
+        limit_s = needs.time_limit_s or 0
+        shorter = [task for task in running if (attempt_of(task).time_limit_s or math.inf) <= limit_s]
+        if extends and not shorter and (selector.tasks or not waits):
+            raise BrokerError(
+                f"The time limit of a running job can only grow. To end job {job.id} sooner, cancel it.",
+                Code.CONFLICT,
+            )
         if waits and not selector.tasks:
             self._offers.judge(job, needs)
-        if extends and needs.time_limit_s:
-            for task in running:
-                self._attempts.set_limit(job, task, needs.time_limit_s)
+        for task in shorter if extends else ():
+            self._attempts.set_limit(job, task, limit_s)
         if not selector.tasks:
             priority = job.spec.priority if request.priority is None else request.priority
             job.spec = replace(
@@ -211,6 +226,18 @@ class Steering:
 
     def _running(self, job: Job, chosen: Indices | None) -> list[Task]:
         return [task for task in self._ledger.live_among(job, chosen) if task.state is State.RUNNING]
+
+
+def _trying_all(changes: Iterable[Callable[[], bool]]) -> Steered:
+    """One job that cannot be steered does not stop the others."""
+    steered = Steered(0, [])
+    for change in changes:
+        try:
+            steered.changed += change()
+        except BrokerError as error:
+            if len(steered.problems) < messages.MAX_IDS:
+                steered.problems.append(str(error))
+    return steered
 
 
 def _in_states(state: State, request: Steer) -> bool:

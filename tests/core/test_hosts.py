@@ -11,6 +11,7 @@ LEASE_S = 1200
 def test_a_job_outlives_any_silence_within_its_limit():
     world = Scenario().host("a")
     job = world.submit(time="2h")
+    world.report("a")
     world.hosts["a"].is_reachable = False
     world.advance(7000, step_s=100)
     assert world.job(job).state == "running"
