@@ -1,6 +1,7 @@
 """The host's ad: what it says, and keeping it alive in the collector."""
 
 import asyncio
+import datetime
 import logging
 import os
 import pwd
@@ -77,6 +78,8 @@ def _check_names(settings: AgentSettings) -> None:
         if name.lower() in seen:
             raise BrokerError(f"{name} is given twice in the agent's 'attributes' and 'resources'.")
         seen.add(name.lower())
+        if isinstance(settings.attributes.get(name), datetime.date | datetime.time):
+            raise BrokerError(f"The attribute {name} is a TOML date or time. Put it in quotes.")
 
 
 def _describe_gpus(hardware: Hardware) -> JsonAd:

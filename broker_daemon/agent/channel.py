@@ -1,5 +1,6 @@
 """Typed messages over a Unix socket, and the small event loop of the keeper and the shepherds."""
 
+import logging
 import select
 import socket
 from collections.abc import Callable
@@ -11,6 +12,7 @@ M = TypeVar("M")
 
 READ_BYTES = 2**16
 _HEADER_BYTES = 4
+log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -31,8 +33,12 @@ class Unframer(Generic[M]):
             end = _HEADER_BYTES + int.from_bytes(buffer[:_HEADER_BYTES])
             if len(buffer) < end:
                 break
-            messages.append(self._decode(buffer[_HEADER_BYTES:end]))
+            body = buffer[_HEADER_BYTES:end]
             del buffer[:end]
+            try:
+                messages.append(self._decode(body))
+            except msgspec.DecodeError as error:
+                log.warning("Ignored a message of another version: %s", error)
         return messages
 
 

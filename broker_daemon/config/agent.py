@@ -1,5 +1,6 @@
 """The settings of a compute host."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from broker_daemon.config.files import load_toml
 from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.spelling import quoted
 from broker_daemon.model.units import parse_duration_s, parse_size_mb
 
 DEFAULT_AGENT_CONFIG = Path("/etc/broker/agent.toml")
@@ -19,11 +21,15 @@ Rlimit = Literal["as", "core", "cpu", "data", "fsize", "memlock", "nofile", "npr
 
 
 class Gpu(Struct, frozen=True):
-    id: Annotated[str, Meta(pattern=r"^[^,\s\x00]+$")]  # as CUDA_VISIBLE_DEVICES has it
+    id: str  # as CUDA_VISIBLE_DEVICES has it
     model: str | None = None
     memory: Size | None = None
     capability: float | None = None
     device: str | None = None  # the file that other jobs are kept from
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_/:.-]+", self.id):
+            raise BrokerError(f'{quoted(self.id)} is not the id of one GPU. Write gpus = ["0", "1"].')
 
 
 class AgentSettings(Struct, frozen=True, kw_only=True):

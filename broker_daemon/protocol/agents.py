@@ -80,6 +80,7 @@ class Exit(Struct, omit_defaults=True, gc=False):
     ago_ms: Int63 = 0  # an age, since clocks differ between hosts
     lease_ended: bool = False  # stopped, or never started, for want of a lease
     host_fault: bool = False  # it failed to launch for a reason of the host's own
+    stopped: bool = False  # on a `Stop`, so whatever its exit code it did not finish its work
 
 
 class Running(Struct, array_like=True):

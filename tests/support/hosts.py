@@ -9,6 +9,7 @@ from itertools import count
 
 import msgspec
 import psutil
+import pytest
 
 from broker_daemon.agent.service import run_agent
 from broker_daemon.config.agent import AgentSettings
@@ -48,7 +49,6 @@ class OrderedHost:
         self.settings = AgentSettings(**defaults | settings)
         self.exits, self.ads, self.report = {}, [], None
         self.lease_s, self.kill_after_s, self.acknowledges = 600, 30, True
-        self.on_report = lambda report: None
         self._attempts, self._sequence = count(1), count(1)
         self._agent = self._deliver = None
 
@@ -69,7 +69,6 @@ class OrderedHost:
             self.exits.update((each.attempt, each) for each in self.report.exits)
             if self.acknowledges:
                 self.order(forget=[each.attempt for each in self.report.exits])
-            self.on_report(self.report)
 
     def order(self, **fields):
         terms = (self.report.journal, self.report.clock_ms, self.lease_s, self.kill_after_s)
@@ -116,6 +115,11 @@ class OrderedHost:
         """The numbers on the first line of a running attempt's output."""
         await until(lambda: "\n" in self.output(attempt))
         return [int(word) for word in self.output(attempt).splitlines()[0].split()]
+
+    async def need_cgroups(self):
+        await until(lambda: self.ads)
+        if not self.ads[0][1]["LimitsEnforcedBy"].startswith("cgroup"):
+            pytest.skip("cgroups cannot be made here")
 
     def keeper(self):
         for child in psutil.Process().children():

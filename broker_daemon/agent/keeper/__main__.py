@@ -48,11 +48,12 @@ class KeeperProcess:
                 return
             self._poller.run_once(1)
         keeper = self._keeper
-        while True:
-            wait_s = keeper.keep_time()
-            if not self._agent and not keeper.host.running:
-                break
-            self._poller.run_once(wait_s)
+        while self._agent or keeper.host.running:
+            try:
+                self._poller.run_once(keeper.keep_time())
+            except Exception:  # the jobs must not die of it
+                logging.exception("The keeper met a fault, and goes on")
+                time.sleep(0.1)
         self._listener.close()
         self._journal.sync()
         remains.wait_until(keeper.flock.disband)
@@ -92,7 +93,9 @@ class KeeperProcess:
         lost = journal.past.started
         remains.end_remains([b"=".join(attempt_mark(journal.earlier_name, each)) for each in lost], cgroups)
         socket_name = self._job_socket.getsockname()[1:]
-        surroundings = Surroundings(setup, journal.name, socket_name, self._shepherds_lock, cgroups)
+        surroundings = Surroundings(
+            setup, os.getpid(), journal.name, socket_name, self._shepherds_lock, cgroups
+        )
         keeper = Keeper(surroundings, journal, self._poller, self._tell_agent)
         if lost:
             keeper.flock.remove_folders(tmpdir_prefix(journal.earlier_name))
@@ -126,6 +129,7 @@ def main(folder: str) -> None:
     logging.basicConfig(format="%(asctime)s %(process)d %(levelname)s %(message)s", level=logging.INFO)
     _shed_inheritance()
     processes.become_subreaper()
+    processes.take_name(b"broker-keeper")
     try:
         os.chdir(folder)  # a socket's path must be short
         lock = os.open("keeper.lock", os.O_RDONLY | os.O_CREAT, 0o600)

@@ -38,7 +38,8 @@ def run_shepherd(keeper: socket.socket, confinement: Confinement, surroundings: 
         processes.close_files_except(keeper.fileno(), surroundings.shepherds_lock)
         os.chdir("/")
         processes.become_subreaper()
-        _Shepherd(keeper, confinement, surroundings).run()
+        processes.take_name(b"broker-shepherd")
+        _Shepherd(keeper, confinement, surroundings).run(surroundings.keeper_pid)
     except SystemExit:
         os._exit(0)  # it has cleared up after itself
     except Exception:
@@ -74,9 +75,11 @@ class _Shepherd:
             setup, account, environments, self._scratch, limit_mb, gauge, self._poller, self._reply
         )
 
-    def run(self) -> None:
+    def run(self, keeper_pid: int) -> None:
         signal.signal(signal.SIGTERM, _leave)
         processes.signal_at_parents_death(signal.SIGTERM)  # a change of user would have cleared it
+        if os.getppid() != keeper_pid:
+            _leave()
         try:
             while True:
                 if self._attempt:

@@ -8,6 +8,7 @@ from broker_daemon.agent.messages import Setup
 
 class Surroundings(Struct, frozen=True):
     setup: Setup
+    keeper_pid: int
     journal: str
     job_socket: bytes
     shepherds_lock: int

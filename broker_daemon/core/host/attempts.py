@@ -90,7 +90,8 @@ class HeldAttempt(Struct, gc=False):
     def exit_for(self, event: AttemptEnded) -> Exit:
         """A command that obeys TERM and exits with 0 has still not finished its work."""
         if event.finished_first or self.cause in (None, Cause.ORDER):
-            return Exit(event.attempt, event.outcome, host_fault=event.host_fault)
+            stopped = self.cause is Cause.ORDER and not event.finished_first
+            return Exit(event.attempt, event.outcome, host_fault=event.host_fault, stopped=stopped)
         lease_ended = self.cause is Cause.LEASE
         reason = Reason.HOST_LOST if lease_ended else Reason.TIMEOUT
         outcome = replace(event.outcome, reason=reason, message=self.why)

@@ -47,7 +47,7 @@ class Host:
         self._gpus = IdPool(inventory.gpus)
         self._complaint: str | None = None
         self._lease = Lease()
-        self._kill_after_s = 0
+        self._lease_from_ms = self._kill_after_s = 0
 
         past = fold(entries)
         lost = Outcome(Reason.HOST_LOST, message=f"{name} rebooted, or its keeper process died")
@@ -100,7 +100,7 @@ class Host:
         effects: list[Effect] = []
         # Orders from before this keeper's first report may be ones that the last keeper
         # turned down without being able to write that on a full disk.
-        is_fresh = orders.lease_from_ms >= self._born_ms
+        is_fresh = orders.lease_from_ms >= self._born_ms and orders.epoch == self.heard[0]
         if orders.journal == self.journal and position > self._obeyed and is_fresh:
             report_fully |= position != (self._obeyed[0], self._obeyed[1] + 1)
             self._obeyed = position
@@ -112,7 +112,9 @@ class Host:
 
     def _take_terms(self, orders: Orders) -> None:
         self._kill_after_s = orders.kill_after_s
-        lease = Lease.granted(orders.lease_from_ms, orders.lease_s, orders.kill_after_s)
+        # A report that reached the daemon late does not take back what a newer one earned.
+        self._lease_from_ms = max(self._lease_from_ms, orders.lease_from_ms)
+        lease = Lease.granted(self._lease_from_ms, orders.lease_s, orders.kill_after_s)
         if lease.terminate_ms < self._lease.terminate_ms or lease.kill_ms < self._lease.kill_ms:
             self._deadline_ms = 0
         self._lease = lease
@@ -139,7 +141,7 @@ class Host:
                 effects += held.stop(Cause.ORDER, stop.why, self._kill_after_s, now_ms)
                 self._watch(held)
             elif stop.attempt not in self._endings:
-                entry.ended.append(self._record(Exit(stop.attempt, Outcome()), now_ms))
+                entry.ended.append(self._record(Exit(stop.attempt, Outcome(), stopped=True), now_ms))
         for signal in orders.signal:
             if signal.attempt in self.running:
                 effects.append(SendSignal(signal.attempt, signal.number, signal.to_steps))
@@ -152,7 +154,7 @@ class Host:
         return [Write(entry), *effects] if entry.started or entry.ended or entry.forgotten else effects
 
     def _admit(self, start: Start, orders: Orders, now_ms: int) -> Spawn | Exit:
-        if start.leased and now_ms >= self._lease.terminate_ms:
+        if now_ms >= self._lease.terminate_ms:  # leased or not, the daemon may have given it up by now
             return Exit(start.attempt, Outcome(Reason.HOST_LOST, message=LEASE_MESSAGE), lease_ended=True)
         resources = next((grant.resources for grant in start.grants if grant.host == self.name), {})
         gpus = self._gpus.take(resources.get(GPUS, 0))
