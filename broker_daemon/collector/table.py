@@ -24,7 +24,7 @@ class Table:
         self.deadlines_s = array("q")  # by row: the last second in which the ad is alive
         self.unsaved_pages: dict[int, None] = {}  # the longest unsaved first
         self._free_rows: dict[int, None] = {}
-        self._earliest_s = NEVER  # no deadline is before this
+        self._earliest_s = NEVER  # no deadline is before this; renewing an ad does not move it
 
     def get(self, key: Key) -> Ad | None:
         row = self.rows_by_key.get(key)
@@ -72,11 +72,6 @@ class Table:
         if not self._has_expired(now_s):
             return iter(())
         return compress(count(), map(lt, self.deadlines_s, repeat(now_s)))
-
-    @property
-    def earliest_deadline_s(self) -> int:
-        """May be too early, since renewing an ad does not move it."""
-        return self._earliest_s
 
     def _has_expired(self, now_s: int) -> bool:
         if self._earliest_s < now_s:

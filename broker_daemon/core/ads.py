@@ -17,7 +17,7 @@ from broker_daemon.collector.intake import Intake, Outcome, Sender, check_size, 
 from broker_daemon.collector.kinds import MACHINE, type_named
 from broker_daemon.collector.pages import Saved
 from broker_daemon.collector.settings import CollectorSettings
-from broker_daemon.collector.table import NEVER, ROWS_PER_PAGE
+from broker_daemon.collector.table import ROWS_PER_PAGE
 from broker_daemon.core.matching import AdMatcher
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import Resources
@@ -113,13 +113,6 @@ class AdService:
     def expire(self, now_ms: int) -> None:
         self._now_ms = now_ms
         self._catalog.expire(now_ms // 1000)
-
-    def next_expiry_ms(self) -> int | None:
-        """`expire` has nothing to do before this."""
-        earliest_s = min(
-            (table.earliest_deadline_s for table in self._catalog.tables.values()), default=NEVER
-        )
-        return None if earliest_s == NEVER else (earliest_s + 1) * 1000
 
     def host_attributes(self, name: str, names: Iterable[str]) -> wire.JsonAd:
         """The values in a host's last ad, under the names as given. Undefined ones are left out."""

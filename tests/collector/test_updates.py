@@ -111,7 +111,6 @@ def test_an_ad_is_alive_in_the_last_second_of_its_lifetime_and_never_served_late
     site.host("n1")
     for site.now_s, alive in [(1010, 3), (1011, 2), (1900, 2), (1901, 0)]:
         assert len(site.names()) == alive
-    assert site.service.next_expiry_ms() <= site.now_ms
     site.service.expire(site.now_ms)
     assert (site.service.count, site.capacities) == (0, {"n1": None})
 
