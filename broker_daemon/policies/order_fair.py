@@ -12,22 +12,24 @@ from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import CPUS, GPUS, Needs, Resources
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.jobs import Booking, Waiting
+from broker_daemon.policies.order_floods import Floods
 from broker_daemon.policies.order_history import Backlog, Guesses, Habit, limit_of
 from broker_daemon.policies.shares import Accounts, FairShare, Holding, factor_for
 from broker_daemon.protocol.shares import Shares
 
 # A key is one of these ranks, plus a fraction that orders the jobs within it.
-GUEST, LATE, QUICK, OVERDUE, READY, ORDINARY, YIELDING = range(7)
+GUEST, LATE, QUICK, OVERDUE, ORDINARY, YIELDING = range(6)
 
-HEAD_START_S = 3600  # added to each wait, so that the guess decides among new jobs
-READY_AFTER_GUESSES = 2
-QUICK_AFTER_GUESSES = 10
-LATE_AFTER_PATIENCES = 1.25
+HEAD_START_S = 8 * 3600  # added to each wait, so that the guess decides among new jobs
+# Cores that are kept idle for a wide job are wasted, so waiting beside them counts for much more.
+# Not so for a job whose limit alone could keep the wide one waiting past the patience.
+READY_AFTER_GUESSES = 0.25
+READY_BONUS = 1000
+QUICK_AFTER_GUESSES = 30
+LATE_AFTER_PATIENCES = 1.2
 # Overdue jobs pack better if those that fit go first, and if wide ones follow each other.
 FITTING_BONUS = 1.3
 WIDTH_BONUS = 2
-FLOOD_TASKS = 20
-PART_KEPT_FROM_FLOODS = 0.15
 FACTOR_LIFE_MS = 600_000  # usage moves slowly, except at the user's own starts and ends
 
 ShareTable = dict[str, Annotated[float, Meta(ge=0.001, le=1000)]]
@@ -70,15 +72,12 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         self._guesses = Guesses()
         self._backlog = Backlog()
         self._claimants: dict[str, _Claimant] = {}
-        self._bulk_owners: set[str] = set()  # those with over `FLOOD_TASKS` waiting
+        self._floods = Floods(self._shares.users)
         self._asked_cpu_s = 0  # by all that waits
         self._held = Holding()
         self._cpus = self._gpus = 0
-        # These follow from the rest, and were true at `_surveyed_ms`.
-        self._surveyed_ms: int | None = None
         self._patience_s = 0.0
-        self._flooders: set[str] = set()
-        self._flooded_cpus = 0
+        self._surveyed_ms: int | None = None  # when the patience was worked out
 
     @property
     def is_steady(self) -> bool:
@@ -90,23 +89,28 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         claimant, guess_s = self._standing(job, now_ms)
         wait_s = (now_ms - job.submitted_ms) / 1000 if now_ms > job.submitted_ms else 0.0
         fits = job.cores <= self._cpus - self._held.cpus and job.needs.gpus <= self._gpus - self._held.gpus
-        if self._flooders and (rank := self._rank_in_flood(job.owner, fits)) is not None:
-            return rank + 1 - claimant.factor / 2
+        floods = self._floods
+        if floods.bulk_owners and floods.is_guest(job.owner, job.cores):
+            return GUEST + 1 - claimant.factor / 2
         if wait_s > LATE_AFTER_PATIENCES * self._patience_s:
             return LATE + self._overdue_fraction(job, wait_s, fits)
+        if floods.bulk_owners and floods.must_yield(job.owner, self._held.cpus, self._cpus):
+            return YIELDING + 1 - claimant.factor / 2
         if fits and wait_s > QUICK_AFTER_GUESSES * guess_s:
             return QUICK + guess_s / (guess_s + HEAD_START_S)
         if wait_s > self._patience_s:
             return OVERDUE + self._overdue_fraction(job, wait_s, fits)
-        urgency = (wait_s + HEAD_START_S) / guess_s * math.sqrt(job.cores) * claimant.factor
-        return (READY if fits and wait_s > READY_AFTER_GUESSES * guess_s else ORDINARY) + 1 / (2 + urgency)
+        if fits and wait_s > READY_AFTER_GUESSES * guess_s and limit_of(job.needs) < self._patience_s:
+            wait_s *= READY_BONUS
+        urgency = (wait_s + HEAD_START_S) * math.sqrt(job.cores) * claimant.factor / guess_s
+        return ORDINARY + 1 / (2 + urgency)
 
     def backfill_key(self, job: Waiting, now_ms: int) -> float:
         if now_ms != self._surveyed_ms:
             self._survey(now_ms)
         claimant, guess_s = self._standing(job, now_ms)
-        yields = job.owner in self._flooders and self._rank_in_flood(job.owner, fits=False) == YIELDING
-        return yields + guess_s / (guess_s + HEAD_START_S * claimant.factor)
+        yields = self._floods.must_yield(job.owner, self._held.cpus, self._cpus)
+        return yields + 1 / (2 + math.sqrt(job.cores) * claimant.factor / guess_s)
 
     def resized(self, capacity: Resources, now_ms: int) -> None:
         self._shares.users.capacity = self._shares.groups.capacity = dict(capacity)
@@ -119,10 +123,7 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         )
         claimant.tasks += change
         self._asked_cpu_s += change * job.cores * limit_of(job.needs)
-        if claimant.tasks > FLOOD_TASKS:
-            self._bulk_owners.add(job.owner)
-        else:
-            self._bulk_owners.discard(job.owner)
+        self._floods.count(job.owner, claimant.tasks)
         if not claimant.tasks:
             del self._claimants[job.owner]
         if change > 0:
@@ -158,8 +159,7 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         held_cpus = self._held.cpus
         self._held.add(booking, sign)
         self._shares.charge(booking, sign, now_ms)
-        if booking.owner in self._flooders:
-            self._flooded_cpus += self._held.cpus - held_cpus
+        self._floods.charge(booking.owner, self._held.cpus - held_cpus, self._cpus)
         if booking.owner in self._claimants:
             self._claimants[booking.owner].stale_ms = 0
 
@@ -178,31 +178,12 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         width = math.sqrt(job.cores / self._cpus) if job.cores < self._cpus else 1
         return self._patience_s / (wait_s * (1 + WIDTH_BONUS * width) * (FITTING_BONUS if fits else 1))
 
-    def _rank_in_flood(self, owner: str, fits: bool) -> int | None:
-        """Others get a foothold only: a strict fair share would stretch a flood's waits severalfold."""
-        if owner in self._flooders:
-            others_cpus = self._held.cpus - self._flooded_cpus
-            return YIELDING if others_cpus < PART_KEPT_FROM_FLOODS * self._cpus else None
-        is_guest = (
-            fits and 2 * self._flooded_cpus >= self._held.cpus and not self._shares.users.cpus_held(owner)
-        )
-        return GUEST if is_guest else None
-
     def _survey(self, now_ms: int) -> None:
         self._surveyed_ms = now_ms
-        backlog_s = self._asked_cpu_s / self._cpus if self._cpus else 0
-        self._patience_s = self._backlog.patience_s(backlog_s, self._max_patience_s, now_ms)
-        self._flooders = self._find_flooders(now_ms) if self._bulk_owners else set()
-        self._flooded_cpus = sum(map(self._shares.users.cpus_held, self._flooders))
-
-    def _find_flooders(self, now_ms: int) -> set[str]:
-        """Those with many jobs waiting, who have used more than the others who wait."""
-        loads = {
-            owner: self._shares.load(owner, each.groups, now_ms) for owner, each in self._claimants.items()
-        }
-        mean = sum(loads.values()) / len(loads)
-        return {
-            owner
-            for owner in self._bulk_owners
-            if loads[owner] > mean and not math.isclose(loads[owner], mean)
-        }
+        self._patience_s = self._backlog.patience_s(
+            self._asked_cpu_s, self._cpus, self._max_patience_s, now_ms
+        )
+        if self._floods.is_stale(len(self._claimants), now_ms):
+            load = self._shares.load
+            loads = {owner: load(owner, each.groups, now_ms) for owner, each in self._claimants.items()}
+            self._floods.find(loads, now_ms)

@@ -12,14 +12,15 @@ ENDLESS_S = 86400  # stands in for the limit of a job that has none
 SHORTEST_RUN_S = 10
 NEWEST_RUN_WEIGHT = 0.5
 # The limit keeps a say in a guess, since a few quick failures promise little about the next run.
-LIMIT_WEIGHT = 0.15
+LIMIT_WEIGHT = 0.1
+OTHER_JOBS_WEIGHT = 0.2  # a user whose jobs have just been failing is likely to fail again
 MAX_HABITS = 20_000
 
 BACKLOG_HALF_LIFE_MS = 90 * 86400 * 1000
 PART_OF_BACKLOG = 0.8
-LEAST_PATIENCE_S = 3600
+LEAST_PATIENCE_S = 6 * 3600
 
-Kind = tuple[str, int, int]  # owner, limit and cores; 0 cores is any size
+Kind = tuple[str, int, int]  # owner, limit and cores, where 0 is any
 Habit = tuple[Kind, float]
 
 
@@ -34,16 +35,17 @@ class Guesses:
         self._log_runs = OrderedDict(habits)
 
     def guess_s(self, owner: str, needs: Needs) -> float:
-        limit_s = limit_of(needs)
-        for cpus in (needs.cpus, 0):
-            if (log_run := self._log_runs.get((owner, limit_s, cpus))) is not None:
-                return min(limit_s, math.exp(log_run + LIMIT_WEIGHT * (math.log(limit_s) - log_run)))
-        return limit_s
+        limit_s, log_runs = limit_of(needs), self._log_runs
+        log_limit = math.log(limit_s)
+        # No run counts as shorter than `SHORTEST_RUN_S`, so no logarithm is zero.
+        guess = log_runs.get((owner, limit_s, needs.cpus)) or log_runs.get((owner, limit_s, 0)) or log_limit
+        guess += OTHER_JOBS_WEIGHT * (min(log_runs.get((owner, 0, 0), guess), log_limit) - guess)
+        guess += LIMIT_WEIGHT * (log_limit - guess)
+        return min(limit_s, math.exp(guess))
 
     def learn(self, owner: str, needs: Needs, run_s: float) -> None:
-        newest = math.log(max(run_s, SHORTEST_RUN_S))
-        for cpus in (needs.cpus, 0):
-            kind = (owner, limit_of(needs), cpus)
+        limit_s, newest = limit_of(needs), math.log(max(run_s, SHORTEST_RUN_S))
+        for kind in (owner, limit_s, needs.cpus), (owner, limit_s, 0), (owner, 0, 0):
             before = self._log_runs.pop(kind, newest)
             self._log_runs[kind] = before + NEWEST_RUN_WEIGHT * (newest - before)
         while len(self._log_runs) > MAX_HABITS:
@@ -59,7 +61,8 @@ class Backlog(Struct):
     First come, first served would have made some job wait that long, so waits below it are no loss.
     """
 
-    peak_s: float = 0.0  # had every job run to its limit
+    peak_cpu_s: float = 0.0  # that waiting jobs asked for
+    site_cpus: float = 1.0  # the recent most, since a restart or a drain closes hosts only for a while
     asked_cpu_s: float = 1.0  # by the jobs that have ended
     used_cpu_s: float = 1.0
     at_ms: int = 0
@@ -68,15 +71,17 @@ class Backlog(Struct):
         self.asked_cpu_s += cpus * limit_of(needs)
         self.used_cpu_s += cpus * run_s
 
-    def patience_s(self, backlog_s: float, longest_s: int, now_ms: int) -> float:
-        """The wait after which a job is overdue, now that `backlog_s` of the whole site is asked for."""
+    def patience_s(self, waiting_cpu_s: int, open_cpus: int, longest_s: int, now_ms: int) -> float:
+        """The wait after which a job is overdue."""
         if now_ms > self.at_ms:
             kept = 0.5 ** ((now_ms - self.at_ms) / BACKLOG_HALF_LIFE_MS)
-            self.peak_s *= kept
+            self.peak_cpu_s *= kept
+            self.site_cpus *= kept
             self.asked_cpu_s = max(1.0, self.asked_cpu_s * kept)
             self.used_cpu_s = max(1.0, self.used_cpu_s * kept)
             self.at_ms = now_ms
-        scale = PART_OF_BACKLOG * self.used_cpu_s / self.asked_cpu_s
+        self.site_cpus = max(self.site_cpus, open_cpus, 1)
+        scale = PART_OF_BACKLOG * self.used_cpu_s / self.asked_cpu_s / self.site_cpus
         # The peak is capped too, or one huge array, even if cancelled, would be remembered for years.
-        self.peak_s = min(max(self.peak_s, backlog_s), longest_s / scale)
-        return min(LEAST_PATIENCE_S + scale * self.peak_s, longest_s)
+        self.peak_cpu_s = min(max(self.peak_cpu_s, waiting_cpu_s), longest_s / scale)
+        return min(LEAST_PATIENCE_S + scale * self.peak_cpu_s, longest_s)

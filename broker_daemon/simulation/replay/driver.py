@@ -50,7 +50,7 @@ def _for_replay(settings: SiteSettings, name: str) -> SiteSettings:
 
 
 class _Phase(IntEnum):
-    """The order of what happens at one instant. Each event gets a turn, and so a planning pass, of its own."""
+    """The order of what happens at one instant. Each event gets a planning pass of its own."""
 
     AT_LIMIT = 0  # but a job that reaches its limit is gone before any of them, as the site foresaw
     ARRIVAL = 1
