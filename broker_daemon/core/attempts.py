@@ -32,6 +32,10 @@ def attempt_of(task: Task) -> Attempt:
     return task.attempt
 
 
+def _is_own_success(report: Exit) -> bool:
+    return report.outcome.reason is Reason.EXIT and report.outcome.exit_code == 0 and not report.stopped
+
+
 class Attempts:
     def __init__(self, state: SiteState, planner: Planner, roster: Roster, scheduler: Scheduler) -> None:
         self._state = state
@@ -114,7 +118,17 @@ class Attempts:
 
     def exited(self, host: Host, report: Exit) -> None:
         task = host.tasks[report.attempt]
-        excused = report.lease_ended or (report.host_fault and attempt_of(task).number < MAX_FREE_LAUNCHES)
+        attempt = attempt_of(task)
+        if report.stopped and attempt.unconfirmed and not attempt.stopping and not attempt.outcome:
+            self.lose(host, task, RESTORED)  # it was stopped after the backup, and nobody knows why
+            return
+        if attempt.outcome and host.name == attempt.grants[0].host and _is_own_success(report):
+            # The command had finished before the trouble on another host, whose news came sooner.
+            attempt.outcome = replace(
+                attempt.outcome, reason=Reason.EXIT, exit_code=0, signal=None, message=None
+            )
+            attempt.excused = False
+        excused = report.lease_ended or (report.host_fault and attempt.number < MAX_FREE_LAUNCHES)
         self._note_health(host, report)
         self._leave(host, task, report.outcome, excused, self._state.now_ms - report.ago_ms)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from broker_daemon.core.ledger import Ending, Ledger
+from broker_daemon.core.ledger import WAITING, Ending, Ledger
 from broker_daemon.core.records import Recall, Which
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError, Code
@@ -170,7 +170,7 @@ class Dependencies:
     def _cancel(self, job: Job, chosen: Indices | None, cause: str, now_ms: int) -> None:
         outcome = Outcome(Reason.DEPENDENCY, message=cause)
         for task in self._ledger.live_among(job, chosen):
-            if task.state is not State.RUNNING:
+            if task.state in WAITING:
                 self._ledger.end(job, task, State.CANCELLED, outcome, now_ms)
         self._ledger.skip(job, chosen, outcome, now_ms)
 

@@ -9,9 +9,7 @@ from broker_daemon.core.attempts import Attempts
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.roster import Host, Roster
 from broker_daemon.core.state import SiteState
-from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.model.jobs import State
 from broker_daemon.model.needs import CPUS
 from broker_daemon.model.principals import Caller
 from broker_daemon.planner.planner import Planner
@@ -61,23 +59,13 @@ class HostRequests:
             is_admin=caller.is_admin,
             now_ms=now_ms,
             started_ms=self._state.started_ms,
-            hosts=dict(Counter(map(self._state_of, hosts))),
+            hosts=dict(Counter(map(self.state_of, hosts))),
             total=total,
             used=used,
-            tasks=dict(sum(self.tasks_by_owner().values(), Counter())),
+            tasks=dict(sum(self._state.ledger.tasks_by_owner().values(), Counter())),
             ads=self._ads.count,
             queues=tuple(self._state.settings.planner.queues),
         )
-
-    def tasks_by_owner(self) -> dict[str, Counter[State]]:
-        ledger = self._state.ledger
-        alike = Counter((job.owner, job.held, job.unstarted) for job in ledger.jobs.values() if job.unstarted)
-        counts: dict[str, Counter[State]] = {owner: Counter() for owner in +ledger.unfinished_by_owner}
-        for (owner, held, unstarted), jobs in alike.items():
-            counts[owner][State.HELD if held else State.PENDING] += jobs * indices.count(unstarted)
-        for task in ledger.all_live_tasks():
-            counts[ledger.jobs[task.job_id].owner][task.state] += 1
-        return counts
 
     def _list(self, caller: Caller, request: ListHosts, now_ms: int) -> HostPage:
         passing = self._ads.matcher.passing(request.where, now_ms) if request.where else -1
@@ -87,10 +75,10 @@ class HostRequests:
         )
         first = bisect_right(names, request.page) if request.page else 0
         page = names[first : first + request.limit]
-        described = [self._describe(hosts[name], request.attributes) for name in page]
+        described = [self.describe(hosts[name], request.attributes) for name in page]
         return HostPage(described, page[-1] if first + request.limit < len(names) else None)
 
-    def _describe(self, host: Host, attributes: tuple[str, ...]) -> HostStatus:
+    def describe(self, host: Host, attributes: tuple[str, ...]) -> HostStatus:
         ad = self._ads.host_attributes(host.name, ("LoadAvg", "LimitsEnforcedBy"))
         load, limits = ad.get("LoadAvg"), ad.get("LimitsEnforcedBy")
         down = (
@@ -98,7 +86,7 @@ class HostRequests:
         )
         return HostStatus(
             name=host.name,
-            state=self._state_of(host),
+            state=self.state_of(host),
             reason=host.closed_because or down,
             total=dict(host.record.capacity),
             used=dict(self._planner.used(host.number)),
@@ -109,7 +97,7 @@ class HostRequests:
             attributes=self._ads.host_attributes(host.name, attributes) if attributes else {},
         )
 
-    def _state_of(self, host: Host) -> HostState:
+    def state_of(self, host: Host) -> HostState:
         is_busy = bool(host.tasks or host.strays)
         if not host.is_up:
             return HostState.DOWN

@@ -11,6 +11,7 @@ from broker_daemon.model.indices import Indices
 from broker_daemon.model.jobs import ENDED, Attempt, Job, Outcome, State, Task
 
 EARLIER_ATTEMPTS_KEPT = 9
+WAITING = frozenset({State.PENDING, State.HELD})
 _NO_TASKS: Mapping[int, Task] = {}
 
 
@@ -28,6 +29,10 @@ class Ledger:
         for task in tasks:
             self._tasks.setdefault(task.job_id, {})[task.index] = task
         self.unfinished_by_owner = Counter(job.owner for job in self.jobs.values())
+        self._counts = Counter((self.jobs[task.job_id].owner, task.state) for task in self.all_live_tasks())
+        alike = Counter((job.owner, job.held, job.unstarted) for job in self.jobs.values())
+        for (owner, held, unstarted), times in alike.items():
+            self._counts[owner, State.HELD if held else State.PENDING] += times * indices.count(unstarted)
         self.history = History()
         self.endings: deque[Ending] = deque()  # that dependent jobs have not yet been told of
         self.changed_jobs: dict[int, Job] = {}  # in this turn
@@ -48,6 +53,14 @@ class Ledger:
 
     def all_live_tasks(self) -> Iterator[Task]:
         return (task for tasks in self._tasks.values() for task in tasks.values())
+
+    def tasks_by_owner(self) -> dict[str, Counter[State]]:
+        """How many unfinished tasks each owner has in each state."""
+        by_owner: dict[str, Counter[State]] = {}
+        for (owner, state), tasks in self._counts.items():
+            if tasks:
+                by_owner.setdefault(owner, Counter())[state] = tasks
+        return by_owner
 
     def live_among(self, job: Job, chosen: Indices | None) -> list[Task]:
         live = self.live_tasks(job.id)
@@ -72,6 +85,7 @@ class Ledger:
 
     def add(self, job: Job) -> None:
         self._new_jobs.append(job)
+        self._count_unstarted(job, indices.count(job.unstarted))
         self._open(job)
 
     def touch(self, job: Job, task: Task | None = None) -> None:
@@ -83,24 +97,38 @@ class Ledger:
     def record_first(self, job: Job) -> Task:
         """Give the first unstarted task a record."""
         index, job.unstarted = job.unstarted[0][0], indices.without_first(job.unstarted)
+        self._count_unstarted(job, -1)
         return self._record(job, Task(job.id, index, State.PENDING))
 
     def record(self, job: Job, chosen: Indices) -> list[Task]:
         """Give a record to those of the chosen tasks that are unstarted."""
         taken, job.unstarted = indices.split(job.unstarted, chosen)
+        self._count_unstarted(job, -indices.count(taken))
         state = State.HELD if job.held else State.PENDING
         return [self._record(job, Task(job.id, index, state)) for index in indices.members(taken)]
+
+    def set_held(self, job: Job, held: bool) -> None:
+        """Of the unstarted tasks, and of those that come back to wait."""
+        unstarted = indices.count(job.unstarted)
+        self._count_unstarted(job, -unstarted)
+        job.held, job.note = held, None
+        self._count_unstarted(job, unstarted)
+        self.touch(job)
 
     def start(self, job: Job, task: Task, attempt: Attempt) -> None:
         if task.attempt:
             task.earlier = (*task.earlier, task.attempt)[-EARLIER_ATTEMPTS_KEPT:]
-        task.attempt = attempt
+        task.attempt, task.loan = attempt, None
         if job.started_ms is None:
             job.started_ms = attempt.started_ms
         self.move(job, task, State.RUNNING)
 
     def move(self, job: Job, task: Task, state: State) -> None:
         job.running += (state is State.RUNNING) - (task.state is State.RUNNING)
+        job.delegated += (state is State.DELEGATED) - (task.state is State.DELEGATED)
+        self._counts[job.owner, task.state] -= 1
+        if state not in ENDED:
+            self._counts[job.owner, state] += 1
         task.state = state
         self.touch(job, task)
 
@@ -117,6 +145,7 @@ class Ledger:
         """Cancel unstarted tasks without giving them records."""
         taken, job.unstarted = indices.split(job.unstarted, chosen) if chosen else (job.unstarted, ())
         if taken:
+            self._count_unstarted(job, -indices.count(taken))
             job.skipped = indices.union(job.skipped, taken)
             self.touch(job)
             self._count_ending(job, taken, State.CANCELLED, outcome, at_ms)
@@ -129,6 +158,7 @@ class Ledger:
             self._open(job)
         job.skipped = indices.split(job.skipped, skipped)[1]
         job.unstarted = indices.union(job.unstarted, skipped)
+        self._count_unstarted(job, indices.count(skipped))
         self._tally(job, State.CANCELLED, -indices.count(skipped))
         for task in tasks:
             self._tally(job, task.state, -1)
@@ -156,6 +186,8 @@ class Ledger:
         """The state of an unfinished job, which `Job.state` shows from the end of the turn."""
         if job.running:
             return State.RUNNING
+        if job.delegated:
+            return State.DELEGATED
         if job.unstarted and not job.held:
             return State.PENDING
         waits = any(task.state is State.PENDING for task in self.live_tasks(job.id).values())
@@ -168,8 +200,12 @@ class Ledger:
 
     def _record(self, job: Job, task: Task) -> Task:
         self._tasks.setdefault(job.id, {})[task.index] = task
+        self._counts[job.owner, task.state] += 1
         self.touch(job, task)
         return task
+
+    def _count_unstarted(self, job: Job, change: int) -> None:
+        self._counts[job.owner, State.HELD if job.held else State.PENDING] += change
 
     def _count_ending(self, job: Job, tasks: Indices, state: State, outcome: Outcome, at_ms: int) -> None:
         if not job.failed and (state is State.FAILED or not job.cancelled):

@@ -4,7 +4,6 @@ from collections import Counter
 
 from broker_daemon import __version__
 from broker_daemon.core.ads import AdService
-from broker_daemon.core.hosts import HostRequests
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.jobs import State
 from broker_daemon.protocol.ads import JsonAd
@@ -14,10 +13,9 @@ LIFETIME_S = 25  # so that the Submitter ad of a user with no jobs soon goes
 
 
 class OwnAds:
-    def __init__(self, state: SiteState, ads: AdService, hosts: HostRequests) -> None:
+    def __init__(self, state: SiteState, ads: AdService) -> None:
         self._state = state
         self._ads = ads
-        self._hosts = hosts
         self._renewed_ms = 0
         self._owners: set[str] = set()
 
@@ -28,7 +26,7 @@ class OwnAds:
         if not state.settings.advertises_itself or not is_due:
             return
         self._renewed_ms, self._owners = now_ms, owners
-        by_owner, site = self._hosts.tasks_by_owner(), state.settings.name
+        by_owner, site = state.ledger.tasks_by_owner(), state.settings.name
         totals = _job_counts(sum(by_owner.values(), Counter()), "Total")
         ads: list[JsonAd] = [
             {"MyType": "Collector", "Name": site, "AdsTotal": self._ads.count},

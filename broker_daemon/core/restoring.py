@@ -34,11 +34,11 @@ def distrust(snapshot: Snapshot, taken_ms: int, later: Counters | None, now_ms: 
         changes.hosts[host.name] = host
     for job in changes.jobs:
         job.held, job.note = True, RESTORED
-        job.state = State.RUNNING if job.running else State.HELD
+        job.state = State.RUNNING if job.running else State.DELEGATED if job.delegated else State.HELD
     for task in changes.tasks:
         if task.state is State.RUNNING:
             attempt_of(task).unconfirmed = True
-        else:
+        elif task.state is State.PENDING:
             task.state = State.HELD
     return changes
 

@@ -91,7 +91,7 @@ class Scheduler:
         elif not job.held and not self._dependencies.followed(job):
             count += indices.count(job.unstarted)
         if job.spec.max_running:
-            count = min(count, job.spec.max_running - job.running)
+            count = min(count, job.spec.max_running - job.running - job.delegated)
         return waiting_of(job, needs_of(job, first), count) if count > 0 else None
 
     def take_task(self, job: Job) -> Task:

@@ -41,7 +41,7 @@ class Site:
         self._reports = Reports(state, planner, self.roster, self._attempts)
         admission = offers.Offers(state, planner, self.roster, self._scheduler, self._dependencies)
         self.hosts = HostRequests(state, planner, self.ads, self.roster, self._attempts)
-        self._own_ads = OwnAds(state, self.ads, self.hosts)
+        self._own_ads = OwnAds(state, self.ads)
         self._handlers: Handlers = {
             **admission.handlers(),
             **steering.Steering(state, self.roster, self._attempts, self._dependencies, admission).handlers(),

@@ -11,6 +11,7 @@ from broker_daemon.core.attempts import Attempts, attempt_of
 from broker_daemon.core.dependencies import Dependencies, recall_for
 from broker_daemon.core.descriptions import needs_from, shared
 from broker_daemon.core.events import Handlers
+from broker_daemon.core.ledger import WAITING
 from broker_daemon.core.offers import Offers
 from broker_daemon.core.records import History, Recall, Which
 from broker_daemon.core.restoring import Doubts
@@ -115,12 +116,19 @@ class Steering:
         outcome, now_ms = Outcome(message=f"Cancelled by {caller.principal.name}."), self._state.now_ms
         tasks = [task for task in self._ledger.live_among(job, chosen) if _in_states(task.state, request)]
         for task in tasks:
-            if task.state is State.RUNNING:
-                self._attempts.stop(job, task, Stopping.CANCEL)
-            else:
+            if task.state in WAITING:
                 self._ledger.end(job, task, State.CANCELLED, outcome, now_ms)
+            else:
+                self._stop(job, task, Stopping.CANCEL)
         unstarted_too = _in_states(State.HELD if job.held else State.PENDING, request)
         return (unstarted_too and self._ledger.skip(job, chosen, outcome, now_ms)) or bool(tasks)
+
+    def _stop(self, job: Job, task: Task, stopping: Stopping) -> None:
+        if task.state is State.RUNNING:
+            self._attempts.stop(job, task, stopping)
+        elif task.loan and task.loan.stopping is not Stopping.CANCEL:
+            task.loan.stopping = stopping
+            self._ledger.touch(job, task)
 
     def _hold(self, caller: Caller, request: Steer, job: Job, chosen: Indices | None) -> bool:
         return self._set_held(request, job, chosen, State.PENDING, State.HELD)
@@ -140,7 +148,7 @@ class Steering:
                     f"Name the whole of job {job.id}, or at most {MAX_TASKS_HELD_SINGLY:,} tasks."
                 )
             self._ledger.record(job, chosen)
-        waiting = [task for task in self._ledger.live_among(job, chosen) if task.state is not State.RUNNING]
+        waiting = [task for task in self._ledger.live_among(job, chosen) if task.state in WAITING]
         if not waiting and (chosen or not job.unstarted):
             if request.ids and (new is State.HELD or job.id not in self._ledger.jobs):
                 raise BrokerError(f"Job {Selector(job.id, chosen)} is not waiting.", Code.CONFLICT)
@@ -151,8 +159,7 @@ class Steering:
             self._ledger.move(job, task, new)
         if chosen or (job.held == (new is State.HELD) and not changed):
             return bool(changed)
-        job.held, job.note = new is State.HELD, None
-        self._ledger.touch(job)
+        self._ledger.set_held(job, new is State.HELD)
         return True
 
     def _requeue(self, doubts: Doubts, only_failed: bool, job: Job, chosen: Indices | None) -> bool:
@@ -166,12 +173,13 @@ class Steering:
             and not (only_failed and task.state is State.SUCCEEDED)
         ]
         skipped = indices.split(job.skipped, chosen)[0] if chosen else job.skipped
-        running = [] if only_failed else self._running(job, chosen)
+        live = [] if only_failed else self._ledger.live_among(job, chosen)
+        running = [task for task in live if task.state not in WAITING]
         if ended or skipped:
             self._offers.judge(job, job.spec.needs)
             self._dependencies.check(job.spec)
         for task in running:
-            self._attempts.stop(job, task, Stopping.REQUEUE)
+            self._stop(job, task, Stopping.REQUEUE)
         if ended or skipped:
             self._ledger.reopen(job, ended, skipped)
             self._dependencies.admit(job, self._state.now_ms)
@@ -180,6 +188,7 @@ class Steering:
     def _signal(self, request: SendSignal, job: Job, chosen: Indices | None) -> bool:
         running = self._running(job, chosen)
         if not running:
+            self._refuse_if_delegated(job, chosen)
             raise BrokerError(f"Job {Selector(job.id, chosen)} is not running.", Code.CONFLICT)
         for attempt in map(attempt_of, running):
             for name in attempt.hosts_left:
@@ -193,7 +202,9 @@ class Steering:
         if job.id not in self._ledger.jobs:
             raise BrokerError(f"Job {job.id} has ended.", Code.CONFLICT)
         needs, running = needs_from(request, job.spec.needs), self._running(job, selector.tasks)
-        waits = bool(job.unstarted) or len(self._ledger.live_tasks(job.id)) > job.running
+        waits = bool(job.unstarted) or len(self._ledger.live_tasks(job.id)) > job.running + job.delegated
+        if not waits and not running:
+            self._refuse_if_delegated(job, selector.tasks)
         extends = caller.is_admin and request == Update(id=request.id, time=request.time) and request.time
         if selector.tasks and not (extends and running):
             raise BrokerError(f"The waiting tasks of an array share one request. Update job {job.id} whole.")
@@ -223,6 +234,15 @@ class Steering:
                 job.priority_by_admin = caller.is_admin and priority != 0
             self._ledger.touch(job)
         return Steered(1, [])
+
+    def _refuse_if_delegated(self, job: Job, chosen: Indices | None) -> None:
+        for task in self._ledger.live_among(job, chosen):
+            if task.state is State.DELEGATED and task.loan:
+                raise BrokerError(
+                    f"Job {job.id_of(task.index)} runs at site {task.loan.site}. "
+                    "From here it can only be cancelled or requeued.",
+                    Code.CONFLICT,
+                )
 
     def _running(self, job: Job, chosen: Indices | None) -> list[Task]:
         return [task for task in self._ledger.live_among(job, chosen) if task.state is State.RUNNING]
