@@ -47,6 +47,7 @@ class Outcome(Enum):
 
 class Intake:
     def __init__(self, catalog: Catalog, settings: CollectorSettings) -> None:
+        self.lost_updates = 0  # numbers skipped, over all ads since the start
         self._catalog = catalog
         self._sharing = catalog.sharing
         self._settings = settings
@@ -79,6 +80,7 @@ class Intake:
         if old is None:
             self._make_way(table, key)
         self._store(table, key, ad, old, deadline_s)
+        self.lost_updates += lost or 0
         return Outcome.INSERTED if old is None else Outcome.REPLACED
 
     def merge(self, sender: Sender, data: JsonAd) -> Merged:
@@ -112,6 +114,7 @@ class Intake:
         ad = self._merged(sender, table.type, old, _overwritten(changes, overlay), stamps)
         deadline_s = sender.now_s + self._lifetime_s(ad) if renews else table.deadlines_s[row]
         self._store(table, key, ad, old, deadline_s)
+        self.lost_updates += lost or 0
         return Merged(found=True, gap=renews and (bool(lost) or sequence[0] != old.stored(_START)))
 
     def _merge_overlay(self, sender: Sender, table: Table, key: Key, changes: JsonAd) -> None:

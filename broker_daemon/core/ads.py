@@ -57,6 +57,10 @@ class AdService:
     def count(self) -> int:
         return self._catalog.count
 
+    @property
+    def lost_updates(self) -> int:
+        return self._intake.lost_updates
+
     def update(self, caller: Caller, request: wire.Ads, now_ms: int) -> wire.Updated:
         sender = self._sender(caller, now_ms)
         outcomes: Counter[Outcome] = Counter()

@@ -118,15 +118,17 @@ class AdMatcher:
         ]
         return Analysis(clauses, hosts ^ matchmaking.accepting(hosts))
 
-    def passing(self, expression: str, now_ms: int) -> int:
+    def passing(self, expression: str, now_ms: int, *, watch: bool = True) -> int:
+        """Without `watch` the answer is for a viewer, and what it read has no bearing on `version`."""
         survey = self._survey(now_ms // 1000)
         passed, _ = Sieve(survey).passing(
             parse_expression(expression, "the constraint").tree, self._index.rows
         )
-        self._watch(survey.read, survey.now_s if survey.reads_clock else None)
+        if watch:
+            self._watch(survey.read, survey.now_s if survey.reads_clock else None)
         return passed
 
-    def partition(self, attribute: str) -> Mapping[Hashable, int]:
+    def partition(self, attribute: str, *, watch: bool = True) -> Mapping[Hashable, int]:
         survey, read = self._survey(0), Expression(tree.Attribute(attribute.lower(), "my"))
 
         def level(host: Attributes) -> Hashable:
@@ -134,7 +136,8 @@ class AdMatcher:
             return value if type(value) in (str, int, float, bool) else None
 
         groups = survey.classify(self._index.rows, level)
-        self._watch(survey.read, None)
+        if watch:
+            self._watch(survey.read, None)
         return {value: hosts for value, hosts in groups.items() if value is not None}
 
     def _survey(self, now_s: int) -> Survey:

@@ -149,6 +149,8 @@ def test_the_version_changes_only_with_what_was_read():
     assert list(site.matches(require="Free")) == ["n1"]
     version = site.matcher.version(site.now_ms)
     site.now_s += 5
+    assert site.matcher.passing("LoadAvg < 1", site.now_ms, watch=False) == 1
+    assert site.matcher.partition("LoadAvg", watch=False) == {0.1: 1}
     site.merge({"Name": "n1", "LoadAvg": 3.0}, "host.n1")
     assert (site.matcher.version(site.now_ms), site.matcher.stale_at_ms()) == (version, None)
     site.merge({"Name": "n1", "Free": False}, "host.n1")

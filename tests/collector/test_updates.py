@@ -125,6 +125,8 @@ def test_lost_updates_are_counted_and_a_late_one_is_ignored():
     assert site.names("UpdatesTotal == 3 && UpdatesSequenced == 2 && UpdatesLost == 2") == ["a"]
     assert site.update(sequenced(4)).late == 1
     assert site.names("UpdateSequenceNumber == 5 && UpdatesLost == 3") == ["a"]
+    site.merge(sequenced(7))
+    assert site.service.lost_updates == 3
 
 
 def test_a_restart_is_heard_even_if_the_clock_went_back_but_a_superseded_one_is_not():
