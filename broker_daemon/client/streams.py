@@ -4,6 +4,7 @@ import asyncio
 import os
 import select
 import signal
+import sys
 import termios
 import threading
 import tty
@@ -33,6 +34,7 @@ def terminal_size() -> tuple[int, int]:
 
 async def attach(step: Step, *, terminal: bool = False, stdin: bool = True) -> int:
     """Carry on until the step ends, and give its exit code as a shell would. For the main thread only."""
+    stdin = stdin and sys.__stdin__ is not None  # if it was closed, its number is now some other file's
     background = _Background()
     handlers: Handlers = {number: _forwarder(step, number, background) for number in FORWARDED}
     if terminal:

@@ -22,6 +22,8 @@ from tests.support.hosts import is_alive
 from tests.support.mosquitto import wait_until
 from tests.support.sites import BROKER, PersonalSite, keepers_of
 
+pytestmark = pytest.mark.xdist_group("foreground")
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):

@@ -70,6 +70,11 @@ async def test_passing_the_memory_limit_ends_the_whole_job(either_host):
     assert "passed its memory limit of 60M" in host.output(attempt)
 
 
+async def test_processes_that_pass_the_limit_only_together_end_the_job(either_host):
+    code = "import os, time; os.fork(); os.fork(); x = os.urandom(30_000_000); time.sleep(600)"
+    assert (await either_host.outcome(python(either_host, code, 80))).reason is Reason.OUT_OF_MEMORY
+
+
 async def test_only_resident_memory_counts_and_shared_pages_count_once(either_host):
     host = either_host
     mapped = python(host, "import mmap, time; m = mmap.mmap(-1, 2**31); time.sleep(0.4)", 60)

@@ -16,6 +16,8 @@ from tests.support.mosquitto import wait_until
 from tests.support.needs import need
 from tests.support.sites import BROKER, ClusterSite, unix_user
 
+pytestmark = pytest.mark.xdist_group("several hosts")
+
 MPI_PROGRAM = """
 import os
 from ctypes import CDLL, RTLD_GLOBAL, byref, c_char, c_int

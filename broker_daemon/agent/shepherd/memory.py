@@ -12,6 +12,7 @@ class MemoryWatch:
         self.peak_kb = 0
         self._limit_kb, self._gauge = limit_mb * 1024, gauge
         self._seen_over_limit = False
+        self._seen_before: set[int] = set()
 
     def note_reaped(self, usage: resource.struct_rusage) -> None:
         """A process's recorded peak starts at its parent's, so only a higher one is its own."""
@@ -21,10 +22,13 @@ class MemoryWatch:
     def sample(self) -> None:
         statuses = {pid: read_proc(f"{pid}/status") for pid in descendants(os.getpid())}
         self.peak_kb = max([self.peak_kb, *(field_of(status, b"VmHWM:") for status in statuses.values())])
-        if sum(field_of(status, b"VmRSS:") for status in statuses.values()) > self.peak_kb:
-            held_kb = sum(map(_own_share_kb, statuses))
-        else:
-            held_kb = sum(map(_unreclaimable_kb, statuses.values()))
+        sizes_kb = {pid: _unreclaimable_kb(status) for pid, status in statuses.items()}
+        # A newcomer may be between vfork and exec, when it shows all of its parent's memory as its own.
+        settled, self._seen_before = statuses.keys() & self._seen_before, set(statuses)
+        together_kb = sum(sizes_kb[pid] for pid in settled)
+        if len(settled) > 1 and together_kb > min(self.peak_kb, self._limit_kb or self.peak_kb):
+            together_kb = sum(map(_own_share_kb, settled))
+        held_kb = max([together_kb, *sizes_kb.values()])
         self.peak_kb = max(self.peak_kb, held_kb)
         self._seen_over_limit |= self._gauge is None and 0 < self._limit_kb < held_kb
 
