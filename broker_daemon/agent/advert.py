@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import logging
 import os
+import platform
 import pwd
 import re
 import time
@@ -21,6 +22,7 @@ from broker_daemon.protocol.ads import MERGE, UPDATE, JsonAd
 
 RENEWALS_PER_LIFETIME = 6
 _RETRY_S = 1.0
+_DISTRIBUTIONS = {"rhel": "RedHat", "centos": "CentOS", "almalinux": "AlmaLinux"}  # as HTCondor spells them
 _SET_BY_THE_AGENT = {
     *("mytype", "name", "machineresources", "cpus", "memory", "gpus", "requirements", "limitsenforcedby"),
     *("classadlifetime", "daemonstarttime", "updatesequencenumber", "loadavg", "memoryavailable"),
@@ -45,6 +47,7 @@ def describe_host(name: str, settings: AgentSettings, hardware: Hardware, *, sin
         "KernelVersion": system.release,
         "BrokerVersion": __version__,
         "TotalMemory": hardware.total_memory_mb,
+        **_describe_distribution(),
         **_describe_gpus(hardware),
     }
     overridden = {key.lower() for key in (*settings.attributes, *settings.resources)}
@@ -80,6 +83,17 @@ def _check_names(settings: AgentSettings) -> None:
         seen.add(name.lower())
         if isinstance(settings.attributes.get(name), datetime.date | datetime.time):
             raise BrokerError(f"The attribute {name} is a TOML date or time. Put it in quotes.")
+
+
+def _describe_distribution() -> JsonAd:
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return {}
+    name = _DISTRIBUTIONS.get(release["ID"], release["ID"].capitalize())
+    major = release.get("VERSION_ID", "").partition(".")[0]
+    version = {"OpSysMajorVer": int(major)} if major.isdecimal() else {}
+    return {"OpSysName": name, "OpSysAndVer": name + major, **version}
 
 
 def _describe_gpus(hardware: Hardware) -> JsonAd:

@@ -81,6 +81,15 @@ async def test_placeholders_and_items_are_filled_in(host, tmp_path):
     assert (tmp_path / "new/test/12-004").read_text() == "12_4 2 2 1024 0 n1 1 60 1 %j one 4\nn1\nn1\n"
 
 
+async def test_variables_of_other_schedulers_are_given_and_not_inherited(host):
+    given = {"PE_HOSTFILE": "%{pe_hostfile}", "BY_HOST": "%{cpus_by_host}", "AGAIN": "%{restarts}"}
+    parent = {"BROKER_JOB_ID": "9", "SLURM_NTASKS": "8", "SLURM_CONF": "kept", "AGAIN": "3"}
+    launch = {"variables": tuple(given.items()), "environment": "e"}
+    script = "cat $PE_HOSTFILE; echo $BY_HOST ${AGAIN-unset} ${SLURM_NTASKS-unset} $SLURM_CONF"
+    attempt = host.shell(script, launch=launch, attachments={"e": parent}, resources={"cpus": 3})
+    assert await host.printed(attempt) == "n1 3 all.q@n1 UNDEFINED\n3 unset unset kept\n"
+
+
 async def test_bytes_that_are_not_utf8_reach_the_job(host, tmp_path):
     odd = to_wire(b"caf\xe9")
     launch = {"environment": "e", "stdout": odd}

@@ -1,6 +1,7 @@
 """The variables that a job sees."""
 
 import os
+import re
 import sys
 
 import msgspec
@@ -10,7 +11,7 @@ from broker_daemon.agent.shepherd.account import Account
 from broker_daemon.agent.shepherd.failure import LaunchError
 from broker_daemon.agent.shepherd.surroundings import Surroundings, attempt_mark
 from broker_daemon.model.ids import task_id
-from broker_daemon.model.needs import CPUS, MEMORY
+from broker_daemon.model.needs import CPUS, MEMORY, Grant
 from broker_daemon.model.ostext import from_wire
 from broker_daemon.model.templates import expand
 from broker_daemon.protocol.agents import Start
@@ -18,7 +19,12 @@ from broker_daemon.protocol.calls import SOCKET_VARIABLE
 
 Environment = dict[bytes, bytes]
 
-HOSTFILE_NAME = ".broker-hosts"
+_HOSTFILE = ".broker-hosts"
+_PE_HOSTFILE = ".broker-pe-hosts"
+# What a job may have been given for the sake of a script that was written for another scheduler.
+_PARENT_JOBS_VARIABLE = re.compile(
+    rb"SLURM_(?!CONF$).*|SLURMD_NODENAME|SGE_.*|OAR_.*|JOB_ID|JOB_NAME|NSLOTS|NHOSTS|PE|PE_HOSTFILE"
+)
 _LOGIN_PATH = b"/usr/local/bin:/usr/bin:/bin"
 _REMOTE_SHELL = os.fsencode(sys.executable) + b" -P -m broker_daemon.client.remote_shell"
 # Open MPI 4 reads the first of each pair, and 5 the second.
@@ -56,14 +62,15 @@ class Environments:
         start = run.start
         environment = self._base(run).copy()
         environment[b"PWD"], environment[b"TMPDIR"] = directory, os.fsencode(tmpdir)
-        if needs_hostfile(start):
-            hostfile = environment[b"BROKER_HOSTFILE"] = os.fsencode(f"{tmpdir}/{HOSTFILE_NAME}")
+        if _needs_hostfile(start):
+            hostfile = environment[b"BROKER_HOSTFILE"] = os.fsencode(f"{tmpdir}/{_HOSTFILE}")
             environment = _MPI_SETTINGS | dict.fromkeys(_MPI_HOSTFILE, hostfile) | environment
         if start.launch.variables:
             lookup = self._placeholders(start, tmpdir).get
-            environment.update(
-                (from_wire(name), from_wire(expand(value, lookup))) for name, value in start.launch.variables
-            )
+            for name, template in start.launch.variables:
+                environment[from_wire(name)] = from_wire(value := expand(template, lookup))
+                if template and not value:  # such as the time limit of a job that has none
+                    del environment[from_wire(name)]
         if start.item:
             environment.update(decode_variables(start.item.variables))
         environment.update(self._fixed)
@@ -71,8 +78,7 @@ class Environments:
         if start.index is not None:
             environment[b"BROKER_TASK_ID"] = b"%d" % start.index
         environment[b"BROKER_CPUS"] = b"%d" % self._own(start, CPUS)
-        name, value = attempt_mark(self._surroundings.journal, start.attempt)
-        environment[name] = value
+        environment.update([attempt_mark(self._surroundings.journal, start.attempt)])
         return environment
 
     def _base(self, run: Run) -> Environment:
@@ -102,9 +108,12 @@ class Environments:
             "gpus": str(len(self._confinement.gpus)),
             "hosts": ",".join(grant.host for grant in start.grants),
             "host_count": str(len(start.grants)),
-            "hostfile": f"{tmpdir}/{HOSTFILE_NAME}",
+            "hostfile": f"{tmpdir}/{_HOSTFILE}",
             "time_limit": "" if start.time_limit_s is None else str(start.time_limit_s),
             "attempt": str(start.number),
+            "restarts": str(start.number - 1 or ""),
+            "cpus_by_host": ",".join(str(grant.resources.get(CPUS, 0)) for grant in start.grants),
+            "pe_hostfile": f"{tmpdir}/{_PE_HOSTFILE}",
         }
 
 
@@ -112,22 +121,39 @@ def decode_variables(variables: dict[str, str]) -> Environment:
     return {from_wire(name): from_wire(value) for name, value in variables.items()}
 
 
-def needs_hostfile(start: Start) -> bool:
+def _needs_hostfile(start: Start) -> bool:
     """Most jobs have one core, and are spared the making of a file that they would not read."""
     if len(start.grants) > 1 or start.grants[0].resources.get(CPUS, 0) > 1:
         return True
-    return any("{hostfile}" in value for _, value in start.launch.variables)
+    return _mentions(start, "{hostfile}")
 
 
-def hostfile_text(start: Start) -> bytes:
-    return "".join(
-        f"{grant.host}\n" * max(grant.resources.get(CPUS, 0), 1) for grant in start.grants
-    ).encode()
+def _mentions(start: Start, placeholder: str) -> bool:
+    return any(placeholder in value for _, value in start.launch.variables)
+
+
+def hostfiles(start: Start) -> dict[str, bytes]:
+    """By their names in TMPDIR."""
+    files = {}
+    if _needs_hostfile(start):
+        lines = (f"{grant.host}\n" * _slots(grant) for grant in start.grants)
+        files[_HOSTFILE] = "".join(lines).encode()
+    if _mentions(start, "{pe_hostfile}"):  # as Grid Engine writes it
+        lines = (f"{grant.host} {_slots(grant)} all.q@{grant.host} UNDEFINED\n" for grant in start.grants)
+        files[_PE_HOSTFILE] = "".join(lines).encode()
+    return files
+
+
+def _slots(grant: Grant) -> int:
+    return max(grant.resources.get(CPUS, 0), 1)
 
 
 def _without_parent_job(environment: Environment) -> Environment:
     """A job that was submitted from inside another must not take that one's variables for its own."""
     environment.pop(b"BROKER_TASK_ID", None)
+    if b"BROKER_JOB_ID" in environment:
+        for name in list(filter(_PARENT_JOBS_VARIABLE.fullmatch, environment)):
+            del environment[name]
     if hostfile := environment.pop(b"BROKER_HOSTFILE", None):
         for name, value in (_MPI_SETTINGS | dict.fromkeys(_MPI_HOSTFILE, hostfile)).items():
             if environment.get(name) == value:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from broker_daemon.agent.messages import Run
-from broker_daemon.agent.shepherd.environment import HOSTFILE_NAME, Environment, hostfile_text, needs_hostfile
+from broker_daemon.agent.shepherd.environment import Environment, hostfiles
 from broker_daemon.agent.shepherd.failure import LaunchError, shown
 from broker_daemon.model.ostext import from_wire
 from broker_daemon.model.templates import output_path
@@ -24,9 +24,7 @@ FileActions = list[tuple[Any, ...]]
 
 def files_of(run: Run) -> dict[str, bytes]:
     """What the job finds in its TMPDIR."""
-    files = {}
-    if needs_hostfile(run.start):
-        files[HOSTFILE_NAME] = hostfile_text(run.start)
+    files = hostfiles(run.start)
     if run.start.launch.script is not None:
         files[SCRIPT_NAME] = _script_text(run)
     return files
