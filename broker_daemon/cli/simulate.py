@@ -161,10 +161,14 @@ def _print(results: Results, as_json: bool) -> None:
         output.print_json({"sites": sites})
         return
     cells = [
-        (name, order, f"{jobs:,}", f"{slowdown:.2f}", *map(format_duration, times))
+        (name, order, f"{jobs:,}", f"{slowdown:.2f}", *map(_rounded, times))
         for order, (name, jobs, slowdown, *times) in rows
     ]
     output.print_table(HEADERS, cells, right=HEADERS[2:])
+
+
+def _rounded(seconds: float) -> str:
+    return format_duration(round(seconds / 60) * 60 if seconds >= 3600 else seconds)
 
 
 def _write_files(results: Results, csv: Path | None, plot: Path | None) -> None:

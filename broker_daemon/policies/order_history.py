@@ -18,7 +18,7 @@ MAX_HABITS = 20_000
 
 BACKLOG_HALF_LIFE_MS = 90 * 86400 * 1000
 PART_OF_BACKLOG = 0.8
-LEAST_PATIENCE_S = 6 * 3600
+SHORTEST_GRACE_S, LONGEST_GRACE_S = 600, 6 * 3600
 
 Kind = tuple[str, int, int]  # owner, limit and cores, where 0 is any
 Habit = tuple[Kind, float]
@@ -65,11 +65,13 @@ class Backlog(Struct):
     site_cpus: float = 1.0  # the recent most, since a restart or a drain closes hosts only for a while
     asked_cpu_s: float = 1.0  # by the jobs that have ended
     used_cpu_s: float = 1.0
+    typical_run_s: float = LONGEST_GRACE_S  # their mean, by the work that each did
     at_ms: int = 0
 
     def learn(self, cpus: int, needs: Needs, run_s: float) -> None:
         self.asked_cpu_s += cpus * limit_of(needs)
         self.used_cpu_s += cpus * run_s
+        self.typical_run_s += (run_s - self.typical_run_s) * cpus * run_s / self.used_cpu_s
 
     def patience_s(self, waiting_cpu_s: int, open_cpus: int, longest_s: int, now_ms: int) -> float:
         """The wait after which a job is overdue."""
@@ -84,4 +86,5 @@ class Backlog(Struct):
         scale = PART_OF_BACKLOG * self.used_cpu_s / self.asked_cpu_s / self.site_cpus
         # The peak is capped too, or one huge array, even if cancelled, would be remembered for years.
         self.peak_cpu_s = min(max(self.peak_cpu_s, waiting_cpu_s), longest_s / scale)
-        return min(LEAST_PATIENCE_S + scale * self.peak_cpu_s, longest_s)
+        grace_s = min(max(self.typical_run_s, SHORTEST_GRACE_S), LONGEST_GRACE_S)
+        return min(grace_s + scale * self.peak_cpu_s, longest_s)

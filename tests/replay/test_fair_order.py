@@ -30,13 +30,13 @@ def test_like_jobs_of_one_user_start_in_the_order_submitted():
 
 def test_a_stream_of_short_jobs_does_not_starve_a_wide_long_one():
     stream = [job(n, at=100 * n, run=300, user=f"u{n % 7}") for n in range(1500)]
-    assert starts([*stream, job("wide", at=1000, run=8 * HOUR, cpus=4)])["wide"] < 16 * HOUR  # of 41
+    assert starts([*stream, job("wide", at=1000, run=8 * HOUR, cpus=4)])["wide"] < 8 * HOUR  # of 41
 
 
 def test_max_patience_bounds_how_long_a_job_is_passed_over():
     stream = [job(n, at=100 * n, run=300, user=f"u{n % 7}") for n in range(200)]
     jobs = [*stream, job("wide", at=1000, run=DAY, cpus=4)]
-    assert starts(jobs, max_patience="1h")["wide"] < 2 * HOUR < starts(jobs)["wide"]
+    assert starts(jobs, max_patience="10m")["wide"] < HOUR < starts(jobs)["wide"]
 
 
 def test_ten_thousand_jobs_do_not_block_another_users_one():
