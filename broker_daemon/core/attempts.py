@@ -20,7 +20,7 @@ FAULTS_BEFORE_DRAIN = 3
 MAX_FREE_LAUNCHES = 20
 DYING_S = 3  # from KILL until a keeper has seen the last process go
 RESTORED = "It was unfinished in the backup that was restored, and may have run since. Release or cancel it."
-_STOP_CAUSES = {
+STOP_CAUSES = {
     Stopping.CANCEL: "cancelled",
     Stopping.REQUEUE: "requeued",
     None: "ended on another of its hosts",
@@ -82,7 +82,7 @@ class Attempts:
         """Tell the host what it should be doing about this attempt."""
         job, attempt = self._ledger.jobs[task.job_id], attempt_of(task)
         if attempt.stopping or attempt.outcome:
-            self._roster.orders(host).stop.append(Stop(attempt.id, _STOP_CAUSES[attempt.stopping]))
+            self._roster.orders(host).stop.append(Stop(attempt.id, STOP_CAUSES[attempt.stopping]))
             return
         spec, needs = job.spec, job.spec.needs
         names_memory = needs.memory_mb is not None or needs.memory_per_cpu_mb is not None

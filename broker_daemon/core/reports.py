@@ -1,6 +1,6 @@
 """What hosts report, and their silence. The rules are in `protocol.agents`."""
 
-from broker_daemon.core.attempts import RESTORED, Attempts, attempt_of
+from broker_daemon.core.attempts import RESTORED, STOP_CAUSES, Attempts, attempt_of
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.roster import Host, Roster
 from broker_daemon.core.state import SiteState
@@ -23,6 +23,8 @@ class Reports:
         self._planner = planner
         self._roster = roster
         self._attempts = attempts
+        # Attempts that a restore forgot, with the hosts that they have left, whatever late reports say.
+        self._left: dict[int, set[str]] = {}
 
     def handlers(self) -> Handlers:
         return {REPORT: self._on_report}
@@ -65,7 +67,7 @@ class Reports:
 
     def _on_exit(self, host: Host, ended: Exit) -> None:
         if self._state.is_forgotten(ended.attempt):
-            host.ended_strays.add(ended.attempt)
+            self._left.setdefault(ended.attempt, set()).add(host.name)
         if ended.attempt in host.tasks:
             self._attempts.exited(host, ended)
         elif ended.attempt in host.strays:
@@ -112,7 +114,7 @@ class Reports:
         for attempt_id in host.strays.keys() - by_attempt.keys():
             self._planner.release(host.strays.pop(attempt_id), self._state.now_ms)
         for stray in by_attempt.values():
-            if stray.attempt not in host.ended_strays:
+            if host.name not in self._left.get(stray.attempt, ()):
                 self._meet_stray(host, stray)
         self._roster.save_strays(host)
         if host.unhealthy != report.unhealthy:
@@ -125,6 +127,8 @@ class Reports:
         """Stop an attempt that was fenced off, but not one that only our records lack. Book either."""
         if not self._state.is_forgotten(stray.attempt):
             self._roster.orders(host).stop.append(Stop(stray.attempt, "given up as lost"))
+        elif stray.attempt in self._left:
+            self._roster.orders(host).stop.append(Stop(stray.attempt, STOP_CAUSES[None]))
         elif self._adopt(host, stray):
             return
         if stray.attempt not in host.strays and host.record.capacity:

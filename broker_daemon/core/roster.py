@@ -31,7 +31,6 @@ class Host:
     sequence: int = 0
     tasks: dict[int, Task] = field(default_factory=dict)  # by attempt, until the host reports it gone
     strays: dict[int, Booking] = field(default_factory=dict)  # attempts that it runs and the ledger lacks
-    ended_strays: set[int] = field(default_factory=set)  # which a late report may still call running
     seen_listened_ms: dict[int, int] = field(default_factory=dict)  # when it first reported each attempt
     has_ad: bool = True
     in_contact: bool = False  # its agent has reported in full, and has not since left or fallen silent
