@@ -88,7 +88,11 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
             self._survey(now_ms)
         claimant, guess_s = self._standing(job, now_ms)
         wait_s = (now_ms - job.submitted_ms) / 1000 if now_ms > job.submitted_ms else 0.0
-        fits = job.cores <= self._cpus - self._held.cpus and job.needs.gpus <= self._gpus - self._held.gpus
+        fits = (
+            job.cores <= self._cpus - self._held.cpus
+            and job.needs.gpus <= self._gpus - self._held.gpus
+            and job.needs.time_limit_s is not None  # or it could keep the job that it passes waiting for ever
+        )
         floods = self._floods
         if floods.bulk_owners and floods.is_guest(job.owner, job.cores):
             return GUEST + 1 - claimant.factor / 2
