@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+_MOST_ANSWERS_KEPT = 1024
+
 
 def members(hosts: int) -> Iterator[int]:
     """The numbers in a set, rising."""
@@ -76,6 +78,8 @@ class Column:
                         hosts &= self._slices[position]
                     else:
                         hosts |= self._slices[position]
+            if len(self._at_least) >= _MOST_ANSWERS_KEPT:
+                self._at_least.clear()
             self._at_least[amount] = hosts
         return hosts
 

@@ -50,7 +50,9 @@ class _Dial(NamedTuple):
         if not self.values or not fits(self.propose(self.values[0]).needs):
             return None
         too_much = bisect_left(self.values, True, 1, key=lambda value: not fits(self.propose(value).needs))
-        return self.propose(self.values[too_much - 1])
+        proposal = self.propose(self.values[too_much - 1])
+        # Nothing fits once the budget has run out, which may have sent the bisection too far down.
+        return proposal if fits(proposal.needs) else None
 
 
 def proposals(

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from broker_daemon.model.needs import CPUS, Resources
+from broker_daemon.planner.bitsets import without
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hierarchy import Hierarchy, Parts, Room
 from broker_daemon.planner.limits import Level
-from broker_daemon.planner.matcher import Match
-from broker_daemon.planner.packing import pick_hosts
+from broker_daemon.planner.packing import pick_host
 from broker_daemon.planner.requests import Share
-from broker_daemon.planner.shapes import Alternative, Placement, Shape
+from broker_daemon.planner.shapes import Alternative, Matches, Placement, Shape
 
 
 class Shortage(NamedTuple):
@@ -34,38 +34,51 @@ def place_now(cluster: Cluster, shape: Shape) -> Placement | None:
 def place_alternative_now(cluster: Cluster, shape: Shape, alternative: Alternative) -> Placement | None:
     hosts, now_ms, duration_ms = cluster.hosts, cluster.now_ms, alternative.duration_ms
     if alternative.groups:
-        return place_hierarchy(
-            cluster,
-            alternative,
-            lambda among, amounts: hosts.with_room(among, amounts, now_ms, duration_ms),
-            lambda parts: shortage_now(cluster, shape, parts, duration_ms),
-        )
-    fitting: list[Match] = []
-    for match in alternative.matches(cluster, alternative.needs.cpus):
-        if fitting and match.rank != fitting[0].rank:
-            break
-        cluster.work_left -= 5
-        among = hosts.with_room(match.hosts, match.consumed, now_ms, duration_ms)
-        if among and not (shape.levels and shortage_now(cluster, shape, [match.consumed], duration_ms)):
-            fitting.append(Match(among, match.consumed, match.weight, match.rank))
-    if not fitting:
+        hierarchy = Hierarchy(cluster, alternative, room_now(cluster, duration_ms))
+        return place_hierarchy(hierarchy, lambda parts: shortage_now(cluster, shape, parts, duration_ms))
+    matches = alternative.matches(cluster, alternative.needs.cpus)
+    cluster.work_left -= 5
+    roomy = hosts.with_room(matches.hosts, matches.least, now_ms, duration_ms)
+    if not roomy or (shape.levels and shortage_now(cluster, shape, [matches.least], duration_ms)):
         return None
-    match = fitting[0]
-    if len(fitting) == 1 and match.hosts.bit_count() == 1:
-        number = match.hosts.bit_length() - 1
-    else:
-        number = pick_hosts(cluster, fitting, 1)[0]
-        match = next(match for match in fitting if match.hosts >> number & 1)
-    return Placement(alternative, now_ms, [(hosts.by_number[number], match.consumed)], match.weight)
+    if len(matches) > 1:
+        return _place_among_many(cluster, shape, alternative, matches, roomy)
+    match = matches[0]
+    host = hosts.by_number[pick_host(cluster, roomy, match.consumed)]
+    return Placement(alternative, now_ms, [(host, match.consumed)], match.weight)
 
 
-def place_hierarchy(
-    cluster: Cluster, alternative: Alternative, room: Room, obstacle: Obstacle
+def _place_among_many(
+    cluster: Cluster, shape: Shape, alternative: Alternative, matches: Matches, roomy: int
 ) -> Placement | None:
+    """Pick a host that has room for the least that any would be charged, and then check its own charge."""
+    duration_ms, room = alternative.duration_ms, room_now(cluster, alternative.duration_ms)
+    cluster.work_left -= len(matches) // 4
+    for ranked_alike, groups in matches.by_rank:
+        among = ranked_alike & roomy
+        while among:
+            host = cluster.hosts.by_number[pick_host(cluster, among, matches.least)]
+            match = next(match for match in groups if match.hosts & host.bit)
+            allowed = not shortage_now(cluster, shape, [match.consumed], duration_ms)
+            if allowed and room(host.bit, match.consumed):
+                return Placement(alternative, cluster.now_ms, [(host, match.consumed)], match.weight)
+            fitting = room(match.hosts & among, match.consumed) if allowed else 0
+            among = without(among, match.hosts) | fitting
+            cluster.work_left -= 10 + len(groups) // 8
+    return None
+
+
+def room_now(cluster: Cluster, duration_ms: int) -> Room:
+    return lambda hosts, amounts: cluster.hosts.with_room(hosts, amounts, cluster.now_ms, duration_ms)
+
+
+def place_hierarchy(hierarchy: Hierarchy, obstacle: Obstacle) -> Placement | None:
+    cluster, alternative = hierarchy.cluster, hierarchy.alternative
+
     def is_allowed(parts: Parts) -> bool:
         return not obstacle([match.consumed for _, match in parts])
 
-    hierarchy = Hierarchy(cluster, alternative, room)
+    hierarchy.most_best = None
     parts = hierarchy.place()
     if parts and not is_allowed(parts):
         if any(group.is_elastic for group in alternative.groups):
@@ -118,7 +131,7 @@ def parts_when_empty(
 ) -> list[Resources] | None:
     """What a job would take of these hosts if nothing ran on them, if it would fit at all."""
     if alternative.groups:
-        placement = place_hierarchy(cluster, alternative, lambda among, _: among & hosts, obstacle)
+        placement = place_hierarchy(Hierarchy(cluster, alternative, lambda among, _: among & hosts), obstacle)
         return [amounts for _, amounts in placement.parts] if placement else None
     for match in alternative.matches(cluster, alternative.needs.cpus):
         if match.hosts & hosts and not obstacle([match.consumed]):
@@ -161,9 +174,4 @@ def least_on_a_host(cluster: Cluster, shape: Shape) -> tuple[tuple[str, int], ..
     alternative = shape.alternatives[0]
     if len(shape.alternatives) > 1 or len(alternative.groups) > 1:
         return ()
-    matches = alternative.matches(cluster, alternative.cores_on_a_host())
-    if len(matches) == 1:
-        return tuple(matches[0].consumed.items())
-    resources = matches[0].consumed if matches else ()
-    amounts = [(name, min(match.consumed.get(name, 0) for match in matches)) for name in resources]
-    return tuple((name, amount) for name, amount in amounts if amount)
+    return tuple(alternative.matches(cluster, alternative.cores_on_a_host()).least.items())

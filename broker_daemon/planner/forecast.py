@@ -5,13 +5,18 @@ If a later booking spoils the result, nothing earlier can fit either, and it goe
 """
 
 from collections import deque
+from contextlib import suppress
+from functools import partial
 from itertools import islice
+
+from msgspec.structs import replace
 
 from broker_daemon.model.needs import Resources
 from broker_daemon.planner.bitsets import members, set_of
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import place_hierarchy, shortage_ever
 from broker_daemon.planner.future import Candidates, candidates_in_order, earliest_on_levels, unfit_hosts
+from broker_daemon.planner.hierarchy import Hierarchy
 from broker_daemon.planner.hosts import Host
 from broker_daemon.planner.shapes import Alternative, Placement, Shape
 from broker_daemon.planner.steps import Steps
@@ -91,22 +96,16 @@ class Forecast:
         return between[len(between) // 2] if between else None
 
     def _place_by(self, time_ms: int) -> Steps[Placement | None]:
-        cluster = self._cluster
+        cluster, hierarchy, version = self._cluster, None, -1
         while True:
             if cluster.work_left < 0:
                 yield
-            try:
-                placement = place_hierarchy(
-                    cluster,
-                    self._alternative,
-                    lambda hosts, amounts: self._ready(hosts, amounts, time_ms),
-                    lambda parts: shortage_ever(cluster, self._shape, parts),
-                )
-            except _OutOfBudget:
-                continue
-            if placement:
-                placement.start_ms = time_ms
-            return placement
+            if hierarchy is None or version != cluster.version:
+                hierarchy = Hierarchy(cluster, self._alternative, partial(self._ready, time_ms=time_ms))
+                version = cluster.version
+            with suppress(_OutOfBudget):
+                placement = place_hierarchy(hierarchy, partial(shortage_ever, cluster, self._shape))
+                return placement and replace(placement, start_ms=time_ms)
 
     def _ready(self, hosts: int, amounts: Resources, time_ms: int) -> int:
         key = hosts, tuple(amounts.items())

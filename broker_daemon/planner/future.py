@@ -18,7 +18,7 @@ def candidates_in_order(cluster: Cluster, hosts: int, amounts: Resources) -> Can
     """The open ones among the hosts, or None if the budget ran out first."""
     hosts &= cluster.hosts.open
     by_number = cluster.hosts.by_number
-    if hosts.bit_count() <= _FEW_HOSTS or CPUS not in amounts:
+    if hosts.bit_count() <= max(_FEW_HOSTS, len(by_number) // 16) or CPUS not in amounts:
         return iter([(0, by_number[number]) for number in members(hosts)])
     outlook = cluster.hosts.outlook(amounts[CPUS])
     work = min(outlook.backlog, max(cluster.work_left, 1))

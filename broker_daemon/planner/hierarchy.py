@@ -10,7 +10,7 @@ from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.matcher import Match
 from broker_daemon.planner.packing import pick_hosts
 from broker_daemon.planner.requests import Count, Group, Share
-from broker_daemon.planner.shapes import Alternative
+from broker_daemon.planner.shapes import Alternative, Matches
 
 # Groups that compete for hosts are a packing problem, so the search for a way to fit them all is bounded.
 MAX_TRIES = 1000
@@ -25,16 +25,16 @@ Supply = list[tuple[int, int]]  # a number of cores, and the hosts that would gi
 
 class Hierarchy:
     def __init__(self, cluster: Cluster, alternative: Alternative, room: Room) -> None:
-        self._cluster = cluster
-        self._alternative = alternative
+        self.cluster = cluster
+        self.alternative = alternative
         self._room = room
-        self._with_room: dict[int, list[Match]] = {}
+        self._with_room: dict[int, Matches] = {}
         self.most_best: int | None = None  # bounds every BEST, for a job that a cap would otherwise hold back
         self._tries_left = MAX_TRIES
 
     def place(self, is_allowed: Callable[[Parts], bool] | None = None) -> Parts | None:
         """Each host with what it is charged. The first belongs to the first group."""
-        groups = self._alternative.groups
+        groups = self.alternative.groups
         self._tries_left = MAX_TRIES
         order = list(range(len(groups)))
         if len(groups) > 1:
@@ -51,12 +51,12 @@ class Hierarchy:
             self._tries_left -= _TRIES_PER_REFUSAL
         return None
 
-    def matches(self, cores: int) -> list[Match]:
+    def matches(self, cores: int) -> Matches:
         if cores not in self._with_room:
-            matches = self._alternative.matches(self._cluster, cores)
+            matches = self.alternative.matches(self.cluster, cores)
             narrowed = [match._replace(hosts=self._room(match.hosts, match.consumed)) for match in matches]
-            self._with_room[cores] = [match for match in narrowed if match.hosts]
-            self._cluster.work_left -= 8 * len(matches)
+            self._with_room[cores] = Matches([match for match in narrowed if match.hosts])
+            self.cluster.work_left -= 8 * len(matches)
         return self._with_room[cores]
 
     def _charged(self, of_groups: list[Cores]) -> Parts:
@@ -65,7 +65,7 @@ class Hierarchy:
         for count, hosts in _by_count(cores):
             for match in self.matches(count):
                 matches.update(dict.fromkeys(members(match.hosts & hosts), match))
-        self._cluster.work_left -= 2 * len(cores)
+        self.cluster.work_left -= 2 * len(cores)
         return [(number, matches[number]) for number in cores]
 
     def _backtrack(self, groups: list[Group], taken: Cores) -> Iterator[list[Cores]]:
@@ -79,26 +79,26 @@ class Hierarchy:
 
     def candidates(self, group: Group) -> int:
         """The hosts that a group is about, whether busy, closed or free: what ALL must have."""
-        hosts = union(match.hosts for match in self._alternative.matches(self._cluster, 1))
+        hosts = self.alternative.matches(self.cluster, 1).hosts
         if isinstance(group.cores, int) and group.hosts:
-            hosts |= union(match.hosts for match in self._alternative.matches(self._cluster, group.cores))
-        hosts &= self._cluster.passing(group.condition)
+            hosts |= self.alternative.matches(self.cluster, group.cores).hosts
+        hosts &= self.cluster.passing(group.condition)
         for attribute, _ in group.levels:
-            hosts &= union(self._cluster.partition(attribute))
+            hosts &= union(self.cluster.partition(attribute))
         return hosts
 
     def _ways(self, group: Group, taken: Cores) -> Iterator[Cores]:
         """Every way to place one group beside what is taken, the best packed first."""
         hosts = self.candidates(group)
         supply = self._supply(group, hosts, taken)
-        self._cluster.work_left -= 25
+        self.cluster.work_left -= 25
         return self._ways_below(group, 0, hosts, supply, taken) if supply else iter(())
 
     def _ways_below(
         self, group: Group, depth: int, hosts: int, supply: Supply, taken: Cores
     ) -> Iterator[Cores]:
         supply = [(cores, givers & hosts) for cores, givers in supply if givers & hosts]
-        self._cluster.work_left -= 3 + len(supply)
+        self.cluster.work_left -= 3 + len(supply)
         if not supply:
             return iter(())
         if depth < len(group.levels):
@@ -111,10 +111,10 @@ class Hierarchy:
         self, group: Group, depth: int, hosts: int, supply: Supply, taken: Cores
     ) -> Iterator[Cores]:
         attribute, count = group.levels[depth]
-        children = [child & hosts for child in self._cluster.partition(attribute) if child & hosts]
-        self._cluster.work_left -= 2 * len(self._cluster.partition(attribute))
+        children = [child & hosts for child in self.cluster.partition(attribute) if child & hosts]
+        self.cluster.work_left -= 2 * len(self.cluster.partition(attribute))
         if isinstance(count, int):
-            idle = without(hosts, self._cluster.hosts.busy)
+            idle = without(hosts, self.cluster.hosts.busy)
             children.sort(key=lambda child: (child & idle).bit_count())
 
         def ways_in(child: int) -> Iterator[Cores]:
@@ -175,7 +175,7 @@ class Hierarchy:
 
     def _supply(self, group: Group, hosts: int, taken: Cores) -> Supply:
         """What each host would give to the group. For cores that may spread, that is the most it could."""
-        totals = self._cluster.hosts.totals[CPUS]
+        totals = self.cluster.hosts.totals[CPUS]
         if group.cores is Share.ALL:
             sizes: Supply = []
             while hosts:
@@ -206,7 +206,7 @@ class Hierarchy:
 
     def _giving(self, cores: int, taken: Cores) -> int:
         """The hosts that can give so many cores on top of what they give to other groups."""
-        hosts = union(match.hosts for match in self.matches(cores))
+        hosts = self.matches(cores).hosts
         for given, givers in _by_count(taken):
             hosts = without(hosts, givers) | givers & self._giving(given + cores, {})
         return hosts
@@ -223,7 +223,7 @@ class Hierarchy:
             matches.append(
                 Match(unranked, {}, 0.0, float("-inf"))
             )  # they match only with another group's part
-        return pick_hosts(self._cluster, matches, count)
+        return pick_hosts(self.cluster, matches, count)
 
     def _wanted(self, count: Count, available: int, existing: int) -> int:
         """How many to take, or zero if there are too few."""

@@ -11,17 +11,25 @@ from broker_daemon.planner.matcher import Match
 _KEPT_FOR_EACH_GPU = {CPUS: 1, MEMORY: 2048}  # with less than this left beside it, a free GPU is stranded
 
 
+def pick_host(cluster: Cluster, hosts: int, consumed: Resources) -> int:
+    if hosts.bit_count() == 1:
+        return hosts.bit_length() - 1
+    cluster.work_left -= 15
+    return lowest(_tightest(cluster, hosts, consumed))
+
+
 def pick_hosts(cluster: Cluster, matches: Sequence[Match], count: int) -> list[int]:
     """So many of the matches' hosts: the best rank first, and within a rank the tightest fit."""
     picked: list[int] = []
     for _, alike in groupby(matches, key=lambda match: match.rank):
         group = list(alike)
         hosts = union(match.hosts for match in group)
+        if hosts.bit_count() <= count - len(picked):
+            picked += members(hosts)
+            hosts = 0
         while hosts and len(picked) < count:
-            best = _tightest(cluster, hosts, group[0].consumed) if hosts.bit_count() > 1 else hosts
+            best = _tightest(cluster, hosts, group[0].consumed)
             cluster.work_left -= 15
-            if count == 1:
-                return [lowest(best)]
             picked += islice(members(best), count - len(picked))
             hosts ^= best
         if len(picked) == count:

@@ -1,9 +1,9 @@
 """Puts into words what keeps a job that could run from fitting now."""
 
-from broker_daemon.model.needs import Resources
 from broker_daemon.planner.bitsets import members, union, without
 from broker_daemon.planner.cluster import Cluster
-from broker_daemon.planner.fitting import Shortage, place_hierarchy
+from broker_daemon.planner.fitting import Shortage, place_hierarchy, room_now
+from broker_daemon.planner.hierarchy import Hierarchy
 from broker_daemon.planner.limits import Scope
 from broker_daemon.planner.matcher import Match
 from broker_daemon.planner.shapes import Alternative, Shape
@@ -40,9 +40,7 @@ def busy_hosts(cluster: Cluster, shape: Shape) -> str | None:
 
 
 def _busy_hosts(cluster: Cluster, shape: Shape, alternative: Alternative) -> str | None:
-    def room(hosts: int, amounts: Resources) -> int:
-        return cluster.hosts.with_room(hosts, amounts, cluster.now_ms, alternative.duration_ms)
-
+    room = room_now(cluster, alternative.duration_ms)
     matches = [match for match in _matches(cluster, alternative) if match.hosts & cluster.hosts.open]
     hosts = union(match.hosts for match in matches) & cluster.hosts.open
     with_room = union(room(match.hosts, match.consumed) for match in matches)
@@ -50,7 +48,7 @@ def _busy_hosts(cluster: Cluster, shape: Shape, alternative: Alternative) -> str
     if hosts.bit_count() == 1:
         usable = f"host {host_names(cluster, hosts)}"
     if alternative.groups:
-        if place_hierarchy(cluster, alternative, room, lambda _: None):
+        if place_hierarchy(Hierarchy(cluster, alternative, room), lambda _: None):
             return None
         if with_room or not matches:
             idle = without(hosts, cluster.hosts.busy).bit_count()

@@ -112,7 +112,7 @@ def _unfit_hosts(cluster: Cluster, alternative: Alternative, group: Group | None
             if not cluster.partition(attribute):
                 analysis = cluster.matcher.analyse(Needs(require=f"TARGET.{attribute}"), "", cluster.now_ms)
                 return f"The level {quoted(attribute)} does not exist.{unknown_attributes(analysis)}"
-    if hosts & union(match.hosts for match in alternative.matches(cluster, needs.cpus)):
+    if hosts & alternative.matches(cluster, needs.cpus).hosts:
         return None
     asked = with_slots(asked_of_host(needs), alternative.pools, is_exclusive=False)
     if reason := _too_large(cluster, asked, hosts):
@@ -160,7 +160,7 @@ def _too_large(cluster: Cluster, asked: Resources, hosts: int) -> str | None:
 
 
 def _unfit_hierarchy(cluster: Cluster, request: str, alternative: Alternative) -> str:
-    hosts = union(match.hosts for match in alternative.matches(cluster, alternative.cores_on_a_host()))
+    hosts = alternative.matches(cluster, alternative.cores_on_a_host()).hosts
     hosts &= union(cluster.passing(group.condition) for group in alternative.groups)
     cores = sum(
         dict(kind).get(CPUS, 0) * (alike & hosts).bit_count() for kind, alike in cluster.hosts.kinds.items()

@@ -1,15 +1,37 @@
 """A request, worked out once for all the jobs of one user that make it."""
 
+from collections.abc import Sequence
+from itertools import groupby
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from broker_daemon.model.needs import CPUS, Needs, Resources
+from broker_daemon.planner.bitsets import union
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hosts import Host
 from broker_daemon.planner.limits import Level, Pool
 from broker_daemon.planner.matcher import Match
 from broker_daemon.planner.requests import Group, parse_request
 from broker_daemon.planner.timeline import ENDLESS
+
+
+class Matches(list[Match]):
+    """Disjoint groups of hosts, the best rank first, with summaries for when there are many."""
+
+    __slots__ = ("by_rank", "hosts", "least")
+
+    def __init__(self, matches: list[Match]) -> None:
+        super().__init__(matches)
+        self.by_rank: Sequence[tuple[int, list[Match]]] = ()  # kept only if there are several groups
+        self.hosts = matches[0].hosts if matches else 0
+        self.least: Resources = matches[0].consumed if matches else {}  # that any of them is charged
+        if len(matches) > 1:
+            ranks = [list(alike) for _, alike in groupby(matches, key=lambda match: match.rank)]
+            self.by_rank = [(union(match.hosts for match in alike), alike) for alike in ranks]
+            self.hosts = union(hosts for hosts, _ in self.by_rank)
+            least = {name: min(match.consumed.get(name, 0) for match in matches) for name in self.least}
+            self.least = {name: amount for name, amount in least.items() if amount}
 
 
 class Alternative:
@@ -34,7 +56,7 @@ class Alternative:
         self.duration_ms = ENDLESS
         if needs.time_limit_s is not None:
             self.duration_ms = max((needs.time_limit_s + cluster.settings.kill_after_s) * 1000, 1)
-        self._matches: dict[int, list[Match]] = {}
+        self._matches: dict[int, Matches] = {}
         self._version = -1
 
     @property
@@ -46,14 +68,14 @@ class Alternative:
         group = group or next(iter(self.groups), None)
         return group.cores if group and group.hosts and isinstance(group.cores, int) else self.needs.cpus
 
-    def matches(self, cluster: Cluster, cores: int) -> list[Match]:
+    def matches(self, cluster: Cluster, cores: int) -> Matches:
         """The hosts that are large enough to give so many cores, and what each would be charged."""
         if self._version != cluster.version:
             self._version = cluster.version
             self._matches.clear()
         matches = self._matches.get(cores)
         if matches is None:
-            matches = self._matches[cores] = self._find_matches(cluster, cores)
+            matches = self._matches[cores] = Matches(self._find_matches(cluster, cores))
         return matches
 
     def _find_matches(self, cluster: Cluster, cores: int) -> list[Match]:

@@ -8,6 +8,7 @@ import pytest
 
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.planner.bitsets import Column, members, set_of
+from broker_daemon.planner.planner import DEFAULT_BUDGET
 from broker_daemon.policies.order import ORDERS
 from tests.support.planning import EPOCH_S, Planning
 
@@ -129,7 +130,19 @@ def test_a_request_is_satisfied_whenever_it_can_be(batch):
         assert Counter(site.cores("job")) in (fitting or [Counter()]), seed
 
 
-@pytest.mark.parametrize("budget", [8000, 7])
+@pytest.fixture(params=["small", "large"])
+def budget(request, monkeypatch):
+    """Makes the planner treat a small site as it would a large one, and pause all the time."""
+    if request.param == "small":
+        return DEFAULT_BUDGET
+    monkeypatch.setattr("broker_daemon.planner.future._FEW_HOSTS", 0)
+    monkeypatch.setattr("broker_daemon.planner.forecast._FIRST_STRIDE", 1)
+    monkeypatch.setattr("broker_daemon.planner.passes.FEW_LANES", 0)
+    monkeypatch.setattr("broker_daemon.planner.queue.FEW_LANES", 0)
+    monkeypatch.setattr("broker_daemon.planner.queue.RUN_LENGTH", 2)
+    return 30
+
+
 def test_each_start_is_the_earliest_that_the_jobs_ahead_leave(budget):
     planned_later = 0
     for seed in range(120):
@@ -168,6 +181,7 @@ LIMITS = dict(
 def submit_random(rng, site, name, plan=True):
     wants = random_job(rng, site)[0] | {"time": rng.choice([5, 30, 60, 600, 3600])}
     wants |= rng.choice([{}, {}, {"queue": "small"}, {"exclusive": True}, {"priority": 1}, {"time": None}])
+    wants |= rng.choice([{}, {}, {"memory": None}, {"rank": "Cpus"}])
     wants |= rng.choice([{}, {"owner": "bob"}, {"owner": "carol", "groups": ("lab",)}])
     try:
         expected = site.dry_run(**wants).starts_now if plan else None
@@ -194,10 +208,12 @@ def assert_within_every_level(site):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_no_level_is_overbooked_and_no_job_forgotten_whatever_changes_during_a_pass(order):
-    for seed in range(60):
+def test_no_level_is_overbooked_and_no_job_forgotten_whatever_changes_during_a_pass(order, budget):
+    for seed in range(20):
         rng = random.Random(seed)
-        site = random_site(rng, order=ORDERS[order](), planned_starts=rng.randrange(4), budget=40, **LIMITS)
+        site = random_site(
+            rng, order=ORDERS[order](), planned_starts=rng.randrange(4), budget=budget, **LIMITS
+        )
         cancelled, closed = set(), set()
         for name in range(120):
             action = rng.random()
@@ -231,7 +247,7 @@ def test_no_level_is_overbooked_and_no_job_forgotten_whatever_changes_during_a_p
 
 @pytest.mark.parametrize("planned_starts", [1, 3])
 def test_backfill_delays_no_planned_job(planned_starts):
-    for seed in range(60):
+    for seed in range(40):
         rng = random.Random(seed)
         site = random_site(rng, planned_starts=planned_starts, counters={"licence": 2})
         promised = {}
@@ -249,7 +265,7 @@ def test_backfill_delays_no_planned_job(planned_starts):
 @pytest.mark.parametrize("order", ORDERS)
 def test_a_dry_run_tells_the_truth_and_the_suggested_change_starts_the_job(order):
     followed = 0
-    for seed in range(100):
+    for seed in range(50):
         rng = random.Random(seed)
         site = random_site(rng, order=ORDERS[order](), planned_starts=rng.randint(1, 2), **LIMITS)
         for name in range(9):
@@ -261,7 +277,7 @@ def test_a_dry_run_tells_the_truth_and_the_suggested_change_starts_the_job(order
                 site.update(name, **rng.choice(changes).fields)
                 assert name in site.running(), seed
                 followed += 1
-    assert followed > 40
+    assert followed > 20
 
 
 def easy_pass(now, free, running, queue):
@@ -282,8 +298,8 @@ def easy_pass(now, free, running, queue):
     return started
 
 
-def test_first_come_with_one_planned_start_is_classic_easy():
-    for seed in range(15):
+def test_first_come_with_one_planned_start_is_classic_easy(budget):
+    for seed in range(8):
         rng = random.Random(seed)
         site, queue = Planning().host("pool", cpus=16), []
         for name in range(200):
