@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from broker_daemon.core.events import Answered, Outgoing, Request, Turn
+from broker_daemon.core.events import Outgoing, Request, Turn
 from broker_daemon.core.records import Snapshot
 from broker_daemon.core.settings import SiteSettings
 from broker_daemon.core.site import Site
@@ -144,7 +144,7 @@ class _Replay:
         effects = member.core.handle(Turn(self._now_ms, self._now_ms - self._began_ms, requests))
         for answered in effects.answers:
             if answered.error:
-                self._note_refusal(member, answered)
+                self._note_refusal(member, answered.request, answered.error, effects.notices)
         for outgoing in effects.messages:
             self._deliver(member, outgoing)
         if member.inbox or effects.wake_ms <= self._now_ms:
@@ -153,10 +153,11 @@ class _Replay:
             member.wake_ms = effects.wake_ms
             self._foresee(effects.wake_ms, _Phase.WAKE, member)
 
-    def _note_refusal(self, member: _Member, answered: Answered) -> None:
-        if answered.request.operation is not OFFER:
-            raise BrokerError(f"A simulated host was refused: {answered.error}", Code.FAILED)
-        member.refusals.append(f"job {self._jobs[int(answered.request.body.name)].id}: {answered.error}")
+    def _note_refusal(self, member: _Member, request: Request, error: BrokerError, log: list[str]) -> None:
+        """A policy may refuse a job. Anything else would make the figures wrong."""
+        if request.operation is not OFFER or error.code is Code.FAILED:
+            raise BrokerError("\n".join([f"The simulated site failed: {error}", *log]), Code.FAILED)
+        member.refusals.append(f"job {self._jobs[int(request.body.name)].id}: {error}")
 
     def _deliver(self, member: _Member, outgoing: Outgoing) -> None:
         if outgoing.receiver.kind is not Kind.HOST:
