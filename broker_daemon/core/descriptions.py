@@ -41,6 +41,19 @@ def shared(value: T) -> T:
     return _shared(value)  # type: ignore[no-any-return]
 
 
+def shared_spec(spec: JobSpec) -> JobSpec:
+    """The same for a job read from the store. Jobs that differ still have most of their words in common."""
+    launch = spec.launch
+    launch = replace(
+        launch,
+        command=tuple(map(_shared, launch.command)),
+        script=_shared(launch.script),
+        environment=_shared(launch.environment),
+        directory=_shared(launch.directory),
+    )
+    return shared(replace(spec, needs=_shared(spec.needs), launch=_shared(launch)))
+
+
 def needs_from(wants: Wants, base: Needs) -> Needs:
     """`base`, with whatever `wants` names."""
     if wants.memory is not None and wants.memory_per_cpu is not None:
@@ -144,7 +157,7 @@ def _launch_from(offer: Offer, array: Indices | None, owner: str, attachments: d
         environment = attach(environment, "environment", MAX_ENVIRONMENT_BYTES)
     items = dict(zip(indices.members(array), offer.items, strict=True)) if array and offer.items else None
     return Launch(
-        command=offer.command,
+        command=tuple(map(_shared, offer.command)),
         script=None if offer.script is None else attach(offer.script, "script", MAX_SCRIPT_BYTES),
         environment=shared(environment),
         items=attach(items, "list of tasks") if items else None,

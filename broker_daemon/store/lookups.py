@@ -7,7 +7,7 @@ from functools import lru_cache
 import msgspec
 
 from broker_daemon.collector.pages import Saved
-from broker_daemon.core.descriptions import shared
+from broker_daemon.core.descriptions import shared, shared_spec
 from broker_daemon.core.events import Request
 from broker_daemon.core.records import Counters, History, Recall, Receipt, ReceiptKey, Snapshot, Which
 from broker_daemon.model import indices
@@ -120,8 +120,7 @@ class Lookups:
             f"SELECT record FROM jobs WHERE ended_ms = {NOT_ENDED} ORDER BY id"
         ):
             job = decode_job(record)
-            spec = job.spec
-            job.spec = shared(msgspec.structs.replace(spec, needs=shared(spec.needs)))
+            job.spec = shared_spec(job.spec)
             job.owner, job.groups = shared((job.owner, job.groups))
             if job.unstarted == ONLY_TASK:
                 job.unstarted = ONLY_TASK
