@@ -54,7 +54,9 @@ class Why:
         state, task = self._state_of(job, index)
         is_own = caller.may_steer(job.owner)
         waiting = self._scheduler.waiting(job) if index is None or state is State.PENDING else None
-        if waiting and not (task and self._is_kept_back(task, now_ms)):
+        is_backing_off = task is not None and task.not_before_ms > now_ms
+        is_following = index is not None and not self._dependencies.is_cleared(job.id, index)
+        if waiting and not (is_backing_off or is_following):
             answer = self._planner.explain(waiting, now_ms, is_own)
             if job.spec.array:
                 self._add_progress(answer, job, index)
@@ -89,16 +91,13 @@ class Why:
             return State.HELD if job.held else State.PENDING, None
         return State.CANCELLED, None
 
-    def _is_kept_back(self, task: Task, now_ms: int) -> bool:
-        return task.not_before_ms > now_ms or not self._dependencies.is_cleared(task.job_id, task.index)
-
     def _add_progress(self, answer: Explanation, job: Job, index: int | None) -> None:
         waiting = indices.count(job.unstarted)
         if index is not None and indices.contains(job.unstarted, index) and index != job.unstarted[0][0]:
             answer.reasons.insert(0, f"Task {job.id_of(job.unstarted[0][0])} goes first. As for that one:")
             answer.starts_now, answer.is_planned, answer.is_lower_bound = False, False, True
         elif index is None:
-            progress = f"Of its tasks, {job.running:,} run and {waiting:,} have yet to start."
+            progress = f"Its tasks: {job.running:,} running, {waiting:,} yet to start."
             answer.reasons.insert(0, f"{progress} As for the next:")
 
     def _outside_queue(self, job: Job, task: Task | None, state: State, is_own: bool) -> str:

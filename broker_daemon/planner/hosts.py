@@ -13,7 +13,7 @@ Kind = tuple[tuple[str, int], ...]  # a host's capacity
 
 
 class Host(Timeline):
-    __slots__ = ("bit", "kind", "name", "number")
+    __slots__ = ("bit", "free_cores", "kind", "name", "number", "open_cores")
 
     def __init__(self, number: int, name: str) -> None:
         super().__init__({})
@@ -21,6 +21,7 @@ class Host(Timeline):
         self.bit = 1 << number
         self.name = name
         self.kind: Kind = ()
+        self.open_cores = self.free_cores = 0  # as counted in the sums over all hosts
 
 
 class Hosts:
@@ -34,6 +35,7 @@ class Hosts:
         self.totals: defaultdict[str, Column] = defaultdict(Column)
         self._free: defaultdict[str, Column] = defaultdict(Column)
         self._busy = 0
+        self.open_cores = self._free_cores = 0
         self._unindexed: set[Host] = set()
         self._outlooks: dict[int, Outlook] = {}
 
@@ -75,10 +77,14 @@ class Hosts:
         self._catch_up()
         return self._busy
 
+    @property
+    def free_cores(self) -> int:
+        self._catch_up()
+        return self._free_cores
+
     def free(self, resource: str) -> Column:
         """What running jobs leave of a resource on each host."""
-        if self._unindexed:
-            self._catch_up()
+        self._catch_up()
         return self._free.get(resource) or Column()
 
     def most_free_cpus(self) -> int:
@@ -143,6 +149,8 @@ class Hosts:
         return self.by_number.get(host.number) is host
 
     def _catch_up(self) -> None:
+        if not self._unindexed:
+            return
         for host in self._unindexed:
             if self._is_current(host):
                 self._index(host)
@@ -159,3 +167,8 @@ class Hosts:
             is_busy = is_busy or diagram.used > 0
         if is_busy != bool(self._busy & host.bit):
             self._busy ^= host.bit
+        cpus = host.diagrams.get(CPUS) if self.open & host.bit else None
+        open_cores, free_cores = (cpus.capacity, host.free(CPUS)) if cpus else (0, 0)
+        self.open_cores += open_cores - host.open_cores
+        self._free_cores += free_cores - host.free_cores
+        host.open_cores, host.free_cores = open_cores, free_cores

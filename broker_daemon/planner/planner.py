@@ -1,30 +1,29 @@
 """The planner as the rest of the broker sees it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from broker_daemon.model.needs import Grant, Needs, Resources
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.explaining import Explainer
+from broker_daemon.planner.fitting import place_now
 from broker_daemon.planner.jobs import Booking, Pass, PlannedStart, Waiting
-from broker_daemon.planner.ledger import OVERRUN_GRACE_MS, Hold, Ledger
+from broker_daemon.planner.ledger import Hold, Ledger
 from broker_daemon.planner.matcher import Matcher
 from broker_daemon.planner.order import QueueOrder
+from broker_daemon.planner.pacing import Pacing
 from broker_daemon.planner.passes import Scheduler
 from broker_daemon.planner.plans import Plans
-from broker_daemon.planner.queue import RUN_LENGTH, Queue, lane_key
+from broker_daemon.planner.queue import Queue, lane_key
 from broker_daemon.planner.refusals import check_limits, never_fits
+from broker_daemon.planner.search import earliest
 from broker_daemon.planner.settings import PlannerSettings
 from broker_daemon.planner.shapes import Placement, Shape, with_slots
-from broker_daemon.planner.steps import Steps
+from broker_daemon.planner.steps import within_budget
 from broker_daemon.planner.timeline import SOMEDAY
-from broker_daemon.planner.trials import Trials
 from broker_daemon.protocol.why import Explanation
 
 DEFAULT_BUDGET = 8000  # units of work, each about a microsecond
-REORDER_MS = 5000  # the order can change with time alone, and bring a job that fits to the front
 _MOST_SHAPES = 20_000
 
+Promise = Hold
 ShapeKey = tuple[Needs, str, tuple[str, ...]]
 
 
@@ -34,18 +33,13 @@ class Planner:
         self._cluster = cluster = Cluster(settings, matcher)
         self._ledger = Ledger(cluster)
         self._queue = Queue(cluster, order)
-        self._plans = Plans(cluster, self._ledger, self._queue.jobs)
-        self._scheduler = Scheduler(cluster, self._queue, order, self._plans, self._start)
+        plans = Plans(cluster, self._ledger, self._queue.jobs)
+        self._pacing = Pacing(Scheduler(cluster, self._queue, order, plans, self._start))
         self._shapes: dict[ShapeKey, Shape] = {}
         self._holds: dict[Booking, Hold] = {}
         self._started: list[Booking] = []
         self._slots = {pool.slot for pool in cluster.limits.pools if pool.settings.slots_per_host is not None}
-        self._pass: Steps[None] | None = None  # one that has paused
-        self._passed_at = -1  # the count of openings that the last pass saw
-        self._passed_ms = 0
-        self._has_news = False  # the queue has changed since the last pass began
         self._is_resized = False
-        self._wake_ms: int | None = None
 
     def set_host(self, number: int, name: str, capacity: Resources, is_open: bool, now_ms: int) -> None:
         """Add or change a host. A closed one is down or drained. Capacity may fall below what is in use."""
@@ -85,51 +79,80 @@ class Planner:
             job.cores = shape.fewest_cores
             self._queue.add(job, shape)
             self._order.queued(job, job.count)
-            self._has_news = True
+            self._pacing.has_news = True
 
     def dequeue(self, job_id: int) -> None:
         if job := self._queue.jobs.get(job_id):
             self._queue.remove(job, self._queue.lanes[lane_key(job)])
             self._order.queued(job, -job.count)
-            self._has_news = True
+            self._pacing.has_news = True
 
     def plan(self, now_ms: int, budget: int = DEFAULT_BUDGET) -> Pass:
         """Start what can start. Nearly free when nothing has changed."""
-        cluster = self._cluster
         self._advance(now_ms, budget)
-        self._ledger.extend_overruns()
-        if self._wake_ms is not None and now_ms >= self._wake_ms:
-            self._wake_ms = None
-            cluster.openings += 1
-        if abs(now_ms - self._passed_ms) >= REORDER_MS and self._queue.jobs and not self._order.is_steady:
-            self._has_news, self._passed_ms = True, now_ms
-        if self._pass is None and (self._has_news or self._passed_at != cluster.openings):
-            self._pass, self._has_news, self._passed_ms = self._scheduler.run(), False, now_ms
-        elif self._pass and self._passed_at != cluster.openings:
-            self._has_news = True  # what the pass has already been through deserves another look
-        if self._pass and next(self._pass, True):
-            self._pass, self._wake_ms = None, self._next_wake_ms()
-        self._passed_at = cluster.openings
+        self._pacing.carry_on()
         started, self._started = self._started, []
-        return Pass(started, self._pass is not None or self._has_news, self._wake_ms)
+        return Pass(started, not self._pacing.is_settled, self._pacing.wake_ms)
 
     def explain(self, job: Waiting, now_ms: int, is_own: bool = True) -> Explanation:
         """Why a job waits, or for one that is not queued, what would become of it."""
-        with self._pass_set_aside(now_ms):
-            shape = self._shape(job.needs, job.owner, job.groups)
-            explanation = Explainer(self._cluster, self._trials(job), job, shape).explain(is_own)
-        self._has_news |= explanation.starts_now and job.job_id in self._queue.jobs
+        self._advance(now_ms)
+        shape = self._shape(job.needs, job.owner, job.groups)
+        with self._pacing.trials(job) as trials:
+            explanation = Explainer(self._cluster, trials, job, shape).explain(is_own)
+        self._pacing.has_news |= explanation.starts_now and job.job_id in self._queue.jobs
         return explanation
 
     def planned_starts(self, now_ms: int) -> list[PlannedStart]:
         """In queue order. Those behind running jobs that have no time limit are left out."""
-        with self._pass_set_aside(now_ms), self._trials(None).run(None) as trial:
+        self._advance(now_ms)
+        with self._pacing.trials(None) as trials, trials.run(None) as trial:
             plans = [(plan.job_id, plan.placement) for plan in trial.book_plans()]
         return [
             PlannedStart(job_id, at.start_ms, at.alternative.needs.time_limit_s, self._grants(at))
             for job_id, at in plans
             if at.start_ms < SOMEDAY
         ]
+
+    def promise(self, job: Waiting, now_ms: int) -> Promise | None:
+        """Keep room for one task of a job that is not queued, if it fits now and delays no planned start."""
+        cluster, shape = self._cluster, self._shape(job.needs, job.owner, job.groups)
+        self._advance(now_ms)
+        if place_now(cluster, shape) is None:
+            return None
+        with self._pacing.waiting_jobs_booked():
+            is_certain = cluster.work_left >= 0  # else a planned start may be missing
+            placement = place_now(cluster, shape) if is_certain else None
+        if placement is None:
+            return None
+        cluster.openings += not self._pacing.is_settled  # the starts that it respects were only rehearsed
+        return self._ledger.hold(shape, placement.parts, now_ms, placement.alternative.needs.time_limit_s)
+
+    def withdraw(self, promise: Promise) -> None:
+        self._ledger.release(promise)
+        self._cluster.openings += 1
+
+    def estimated_start_ms(self, job: Waiting, now_ms: int) -> int | None:
+        """The earliest fit around running jobs and planned starts, leaving out the rest of the queue."""
+        cluster, shape = self._cluster, self._shape(job.needs, job.owner, job.groups)
+        self._advance(now_ms)
+        with self._pacing.waiting_jobs_booked():
+            cluster.grant(DEFAULT_BUDGET)
+            placement = place_now(cluster, shape) or within_budget(earliest(cluster, shape, now_ms + 1))
+        return placement.start_ms if placement and placement.start_ms < SOMEDAY else None
+
+    def fewest_cores(self, needs: Needs, owner: str, groups: tuple[str, ...]) -> int:
+        return self._shape(needs, owner, groups).fewest_cores
+
+    def open_cores(self) -> int:
+        return self._cluster.hosts.open_cores
+
+    def free_cores(self) -> int:
+        """Of the open hosts."""
+        return self._cluster.hosts.free_cores
+
+    def queued_cores(self) -> int:
+        return self._queue.cores
 
     def restore(
         self,
@@ -166,28 +189,11 @@ class Planner:
         self._ledger.set_limit(self._holds[booking], booking.start_ms, time_limit_s)
         self._cluster.openings += 1
 
-    def _trials(self, job: Waiting | None) -> Trials:
-        if self._pass is None and len(self._queue.lanes) <= RUN_LENGTH:
-            self._queue.rank_at_once()
-        return Trials(self._scheduler, job)
-
-    @contextmanager
-    def _pass_set_aside(self, now_ms: int) -> Iterator[None]:
-        """A pass that has paused has left its planned starts on the timelines."""
-        self._advance(now_ms, DEFAULT_BUDGET)
-        self._ledger.extend_overruns()
-        lifted = self._plans.lift()
-        try:
-            yield
-        finally:
-            for plan in lifted:
-                self._plans.book(plan)
-
-    def _advance(self, now_ms: int, budget: int) -> None:
+    def _advance(self, now_ms: int, budget: int = DEFAULT_BUDGET) -> None:
         self._cluster.advance(now_ms)
         self._cluster.grant(budget)
-        if self._is_resized:
-            self._tell_size(now_ms)
+        self._ledger.extend_overruns()
+        self._tell_size(now_ms)
 
     def _tell_size(self, now_ms: int) -> None:
         if self._is_resized:
@@ -212,16 +218,6 @@ class Planner:
 
     def _without_slots(self, amounts: Resources) -> Resources:
         return {resource: amount for resource, amount in amounts.items() if resource not in self._slots}
-
-    def _next_wake_ms(self) -> int | None:
-        """A planned start that comes without a release means an overrun, around which more may fit."""
-        if not self._queue.jobs:
-            return None
-        now_ms, starts = self._cluster.now_ms, [plan.placement.start_ms for plan in self._plans.remembered]
-        times = [start_ms + 2 * OVERRUN_GRACE_MS for start_ms in starts if now_ms < start_ms < SOMEDAY]
-        if (stale_ms := self._cluster.matcher.stale_at_ms()) is not None:
-            times.append(stale_ms)
-        return min(times, default=None)
 
     def _shape(self, needs: Needs, owner: str, groups: tuple[str, ...]) -> Shape:
         shape = self._shapes.get((needs, owner, groups))

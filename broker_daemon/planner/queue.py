@@ -97,11 +97,13 @@ class Queue:
         self.ranked: list[Entry] = []
         self.changed: dict[Lane, None] = {}  # since they were ranked
         self.with_priorities: Counter[str] = Counter()  # lanes that have one, by owner
+        self.cores = 0  # that all the waiting tasks ask for
         self._ranked_ms = 0
         self._version = -1
 
     def add(self, job: Waiting, shape: Shape) -> None:
         self.jobs[job.job_id] = job
+        self.cores += job.count * job.cores
         key = lane_key(job)
         if lane := self.lanes.get(key):
             lane.add(job)
@@ -114,6 +116,7 @@ class Queue:
 
     def remove(self, job: Waiting, lane: Lane) -> None:
         del self.jobs[job.job_id]
+        self.cores -= job.count * job.cores
         if lane.head is job:
             self.changed[lane] = None
         lane.remove(job)
@@ -129,6 +132,7 @@ class Queue:
     def take(self, lane: Lane, job: Waiting) -> None:
         """One task of the job starts."""
         job.count -= 1
+        self.cores -= job.cores
         if not job.count:
             self.remove(job, lane)
 

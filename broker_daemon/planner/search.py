@@ -1,6 +1,7 @@
 """The earliest start across all the levels that a job touches. The search goes forwards to the first fit.
 
-No job starts while a search pauses, so what it has found stays possible unless a host changes.
+What changes while a search pauses may spoil its result. Every such change brings another pass,
+which checks the result before it uses it again.
 """
 
 from broker_daemon.planner.cluster import Cluster

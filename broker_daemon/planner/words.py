@@ -15,7 +15,9 @@ def counted(count: int, noun: str) -> str:
 
 def amount_of(resource: str, amount: int) -> str:
     if resource == MEMORY:
-        return f"{format_size(amount)} of memory"
+        return f"{format_size(amount)} of memory" if amount else "no memory"
+    if not amount:
+        return f"no {_NOUNS[resource]}s" if resource in _NOUNS else f"no {resource}"
     return counted(amount, _NOUNS[resource]) if resource in _NOUNS else f"{amount:,} {resource}"
 
 

@@ -170,12 +170,12 @@ def test_each_start_is_the_earliest_that_the_jobs_ahead_leave(budget):
     assert planned_later > 200
 
 
-LIMITS = dict(
-    counters={"licence": 2},
-    queues={"small": {"slots": 3, "slots_per_host": 2}},
-    user_caps={"bob": {"cpus": 3}},
-    group_caps={"lab": {"jobs": 2}},
-)
+LIMITS = {
+    "counters": {"licence": 2},
+    "queues": {"small": {"slots": 3, "slots_per_host": 2}},
+    "user_caps": {"bob": {"cpus": 3}},
+    "group_caps": {"lab": {"jobs": 2}},
+}
 
 
 def submit_random(rng, site, name, plan=True):

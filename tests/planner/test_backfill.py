@@ -5,7 +5,7 @@ from broker_daemon.policies.order import ORDERS
 from tests.support.planning import Planning, two_switches
 
 
-@pytest.mark.parametrize(("offset_s", "starts"), [(0, dict(B=100, C=400, D=0)), (60, dict(B=400))])
+@pytest.mark.parametrize(("offset_s", "starts"), [(0, {"B": 100, "C": 400, "D": 0}), (60, {"B": 400})])
 def test_the_search_goes_forward_and_finds_the_hole_before_a_booking(offset_s, starts):
     host = Timeline({"slots": 8})
     host.hold({"slots": 4}, 100 + offset_s)

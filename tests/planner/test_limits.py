@@ -13,7 +13,7 @@ def test_the_earliest_start_is_found_across_counter_environment_queue_and_host()
     site.submit("licence", assets={"matlab": 1}, time=100, require='Name == "h3"')
     site.submit("mpi", parallel_environment="mpi", time=200, require='Name == "h3"')
     site.submit("queued", queue="short", cpus=3, time=300)
-    wants = dict(resources="/core=4", time=10)
+    wants = {"resources": "/core=4", "time": 10}
     assert site.dry_run(**wants, assets={"matlab": 1}).estimated_start_ms == site.now_ms + 100_000
     assert site.dry_run(**wants, parallel_environment="mpi").estimated_start_ms == site.now_ms + 200_000
     site.submit("all", **wants, assets={"matlab": 1}, parallel_environment="mpi", queue="short")
@@ -41,7 +41,7 @@ def test_a_counter_is_charged_once_for_a_job_or_for_each_of_its_cores():
 def test_a_queue_has_slots_on_each_of_its_hosts():
     site = two_switches(queues={"few": {"where": 'switch == "s2"', "slots_per_host": 2}})
     site.submit("array", queue="few", count=10)
-    assert {name: used["cpus"] for name, used in site.used().items()} == dict(h1=0, h2=0, h3=2, h4=2)
+    assert {name: used["cpus"] for name, used in site.used().items()} == {"h1": 0, "h2": 0, "h3": 2, "h4": 2}
     assert site.planner.used(2) == {"cpus": 2, "memory": 2048}
 
 
@@ -54,16 +54,16 @@ def test_jobs_that_name_no_queue_go_to_the_default():
 @pytest.mark.parametrize(
     ("wants", "message"),
     [
-        (dict(queue="shrot"), "no queue 'shrot'. Did you mean 'short'"),
-        (dict(parallel_environment="mpi"), "It has none"),
-        (dict(queue="short", time=3601), "asks for 1h1s, but queue short allows at most 1h"),
-        (dict(queue="short", resources="/core=1,walltime=2", time=1), "asks for 2h"),
-        (dict(queue="short"), "has no time limit"),
-        (dict(queue="short", time=1, memory=2049), "the limit on one job in queue short allows 2G"),
-        (dict(queue="club"), "alice may not use queue club"),
-        (dict(queue="club", owner="mallory", groups=("physics",)), "mallory may not use"),
-        (dict(resources="/host=3/core=4"), "needs 12 cores, but the cap of user alice allows 8"),
-        (dict(assets={"matlab": 3}), "needs 3 matlab, but the site allows 2"),
+        ({"queue": "shrot"}, "no queue 'shrot'. Did you mean 'short'"),
+        ({"parallel_environment": "mpi"}, "It has none"),
+        ({"queue": "short", "time": 3601}, "asks for 1h1s, but queue short allows at most 1h"),
+        ({"queue": "short", "resources": "/core=1,walltime=2", "time": 1}, "asks for 2h"),
+        ({"queue": "short"}, "has no time limit"),
+        ({"queue": "short", "time": 1, "memory": 2049}, "the limit on one job in queue short allows 2G"),
+        ({"queue": "club"}, "alice may not use queue club"),
+        ({"queue": "club", "owner": "mallory", "groups": ("physics",)}, "mallory may not use"),
+        ({"resources": "/host=3/core=4"}, "needs 12 cores, but the cap of user alice allows 8"),
+        ({"assets": {"matlab": 3}}, "needs 3 matlab, but the site allows 2"),
     ],
 )
 def test_what_a_level_can_never_allow_is_refused_at_once(wants, message):
@@ -80,10 +80,10 @@ def test_what_a_level_can_never_allow_is_refused_at_once(wants, message):
 @pytest.mark.parametrize(
     "settings",
     [
-        dict(default_queue="none"),
-        dict(queues={"q": {"where": "a ==="}}),
-        dict(queues={"q": {"max_time": "soon"}}),
-        dict(user_caps={"*": {"cpus": "4G"}}),
+        {"default_queue": "none"},
+        {"queues": {"q": {"where": "a ==="}}},
+        {"queues": {"q": {"max_time": "soon"}}},
+        {"user_caps": {"*": {"cpus": "4G"}}},
     ],
 )
 def test_bad_settings_are_refused(settings):
@@ -130,16 +130,16 @@ def test_a_cap_on_gpus_does_not_hold_back_jobs_without_any():
 @pytest.mark.parametrize(
     ("wants", "reason"),
     [
-        (dict(cpus=5), "needs 5 cores on one host, but the largest has 4"),
-        (dict(memory=8192), "needs 8G of memory on one host, but the largest has 4G"),
-        (dict(gpus=1), "needs 1 GPU, but no host"),
-        (dict(assets={"matlbb": 1}), "Did you mean 'matlab'"),
-        (dict(require="Memroy > 1"), "No host has the attribute 'Memroy'. Did you mean 'Memory'"),
-        (dict(require='Name == "h1" && switch == "s2"'), "all the requirements together"),
-        (dict(resources="/swich=1/host=1"), "'swich' does not exist. No host has the attribute"),
-        (dict(resources="{swich='s1'}/host=1"), "Did you mean 'switch'"),
-        (dict(resources="/switch=3/host=1"), "4 hosts and 16 cores, with 2 values of switch"),
-        (dict(resources="/host=1/core=5"), "the largest has 4"),
+        ({"cpus": 5}, "needs 5 cores on one host, but the largest has 4"),
+        ({"memory": 8192}, "needs 8G of memory on one host, but the largest has 4G"),
+        ({"gpus": 1}, "needs 1 GPU, but no host"),
+        ({"assets": {"matlbb": 1}}, "Did you mean 'matlab'"),
+        ({"require": "Memroy > 1"}, "No host has the attribute 'Memroy'. Did you mean 'Memory'"),
+        ({"require": 'Name == "h1" && switch == "s2"'}, "all the requirements together"),
+        ({"resources": "/swich=1/host=1"}, "'swich' does not exist. No host has the attribute"),
+        ({"resources": "{swich='s1'}/host=1"}, "Did you mean 'switch'"),
+        ({"resources": "/switch=3/host=1"}, "4 hosts and 16 cores, with 2 values of switch"),
+        ({"resources": "/host=1/core=5"}, "the largest has 4"),
     ],
 )
 def test_a_job_that_can_never_fit_is_told_why(wants, reason):
