@@ -31,7 +31,7 @@ class Ledger:
         self._cluster = cluster
         self._endless_starts = 0
         self._ending: dict[int, set[Hold]] = {}  # by the second after the end
-        self._seconds: list[int] = []  # a heap of those
+        self._seconds: list[int] = []  # a heap of those, and of some that have gone
 
     def hold(self, shape: Shape, parts: Parts, start_ms: int, time_limit_s: int | None) -> Hold:
         hold = Hold(parts, self._on_levels(shape, parts) if shape.levels else ())
@@ -60,9 +60,9 @@ class Ledger:
         """Assume that an overdue task lasts as long again as it is overdue, so that others can fill in."""
         cluster = self._cluster
         while self._seconds and self._seconds[0] * 1000 < cluster.now_ms and cluster.work_left > 0:
-            overdue = self._ending[self._seconds[0]]
+            overdue = self._ending.get(self._seconds[0])
             if not overdue:
-                del self._ending[heapq.heappop(self._seconds)]
+                self._ending.pop(heapq.heappop(self._seconds), None)
                 continue
             hold = overdue.pop()
             self._move_end(hold, cluster.now_ms + max(OVERRUN_GRACE_MS, cluster.now_ms - hold.due_ms))
@@ -91,11 +91,19 @@ class Ledger:
         second = end_ms // 1000 + 1
         if sign < 0:
             self._ending[second].discard(hold)
+            if not self._ending[second]:
+                self._forget(second)
         elif second in self._ending:
             self._ending[second].add(hold)
         else:
             self._ending[second] = {hold}
             heapq.heappush(self._seconds, second)
+
+    def _forget(self, second: int) -> None:
+        """Or jobs that end long before their limits would each leave something behind."""
+        del self._ending[second]
+        if len(self._seconds) > 2 * len(self._ending) + 100:
+            self._seconds = sorted(self._ending)
 
     def _on_levels(self, shape: Shape, parts: Parts) -> list[tuple[Level, Resources]]:
         totals = self._cluster.limits.totals(shape.needs, [amounts for _, amounts in parts])

@@ -1,13 +1,14 @@
 """The levels that are not hosts: site-wide counters, queues, parallel environments and caps."""
 
-import re
 from collections.abc import Mapping
 from enum import Enum, auto
-from fnmatch import translate
+from fnmatch import fnmatchcase
+
+from hostlist import BadHostlist, expand_hostlist
 
 from broker_daemon.classad import ClassAdError, parse
 from broker_daemon.model.errors import BrokerError
-from broker_daemon.model.needs import CPUS, MEMORY, Needs, Resources
+from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Needs, Resources
 from broker_daemon.model.spelling import did_you_mean, quoted
 from broker_daemon.model.units import parse_duration_s, parse_size_mb
 from broker_daemon.planner.settings import Cap, PlannerSettings, PoolSettings
@@ -15,6 +16,8 @@ from broker_daemon.planner.timeline import Timeline
 
 JOBS = "jobs"  # a resource of which every task takes one
 _EVERYONE_ELSE = "*"
+# A limit may name any custom resource, so a wrong name for a common one would go unnoticed.
+_MISNOMERS = {"cpu": CPUS, "cores": CPUS, "slots": CPUS, "mem": MEMORY, "gpu": GPUS, "job": JOBS}
 
 
 class Scope(Enum):
@@ -54,14 +57,15 @@ class Pool:
         self.max_time_s = None if settings.max_time is None else parse_duration_s(settings.max_time)
         self.named_hosts = 0
         self.refusal: str | None = None  # set for one that the site does not have
-        self._pattern = re.compile("|".join(translate(host) for host in settings.hosts or ("*",)))
+        self._names = _expanded(settings.hosts or ("*",), name)
+        self._patterns = [host for host in self._names if "*" in host or "?" in host]
         try:
             parse(settings.where or "true")
         except ClassAdError as error:
             raise BrokerError(f"The setting `where` of {name} is not an expression. {error}") from None
 
     def names(self, host: str) -> bool:
-        return self._pattern.match(host) is not None
+        return host in self._names or any(fnmatchcase(host, pattern) for pattern in self._patterns)
 
     def admits(self, owner: str, groups: tuple[str, ...]) -> bool:
         names = {owner, *(f"@{group}" for group in groups)}
@@ -135,9 +139,18 @@ class _Caps:
         return self._levels.get(name)
 
 
+def _expanded(host_lists: tuple[str, ...], pool: str) -> set[str]:
+    try:
+        return {host for host_list in host_lists for host in expand_hostlist(host_list)}
+    except BadHostlist as error:
+        raise BrokerError(f"The hosts of {pool} cannot be read: {error}. Write n[01-16] or n*.") from None
+
+
 def _amounts(cap: Mapping[str, int | str]) -> Resources:
     amounts = {}
     for resource, amount in cap.items():
+        if meant := _MISNOMERS.get(resource.lower()):
+            raise BrokerError(f"A limit on {quoted(resource)} would bound nothing. Write {meant}.")
         if isinstance(amount, str) and resource.lower() != MEMORY:
             raise BrokerError(f"The limit on {quoted(resource)} must be a number, not {quoted(amount)}.")
         amounts[resource.lower()] = parse_size_mb(amount) if isinstance(amount, str) else amount

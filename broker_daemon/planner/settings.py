@@ -11,7 +11,7 @@ Cap = dict[str, Amount | str]  # by resource, or `jobs`; memory may be a size su
 class PoolSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A queue or a parallel environment. In a list of people, `@name` is a group."""
 
-    hosts: tuple[str, ...] = ()  # names, which may hold * and ?; none means all
+    hosts: tuple[str, ...] = ()  # such as n01, n[01-16] or n*; none means all
     where: str | None = None  # a ClassAd condition on those hosts
     slots: Amount | None = None  # cores in use at once
     slots_per_host: Amount | None = None

@@ -8,7 +8,7 @@ def test_the_earliest_start_is_found_across_counter_environment_queue_and_host()
     site = two_switches(
         counters={"matlab": 1},
         parallel_environments={"mpi": {"slots": 4}},
-        queues={"short": {"hosts": ["h[12]"], "slots": 6}},
+        queues={"short": {"hosts": ["h[1-2]"], "slots": 6}},
     )
     site.submit("licence", assets={"matlab": 1}, time=100, require='Name == "h3"')
     site.submit("mpi", parallel_environment="mpi", time=200, require='Name == "h3"')
@@ -46,7 +46,7 @@ def test_a_queue_has_slots_on_each_of_its_hosts():
 
 
 def test_jobs_that_name_no_queue_go_to_the_default():
-    site = two_switches(queues={"main": {"hosts": ["h4"]}}, default_queue="main")
+    site = two_switches(queues={"main": {"hosts": ["*4"]}}, default_queue="main")
     site.submit("job")
     assert site.cores("job") == {"h4": 1}
 
@@ -84,6 +84,8 @@ def test_what_a_level_can_never_allow_is_refused_at_once(wants, message):
         {"queues": {"q": {"where": "a ==="}}},
         {"queues": {"q": {"max_time": "soon"}}},
         {"user_caps": {"*": {"cpus": "4G"}}},
+        {"user_caps": {"*": {"cores": 4}}},
+        {"queues": {"q": {"hosts": ["n[01-"]}}},
     ],
 )
 def test_bad_settings_are_refused(settings):
