@@ -129,12 +129,13 @@ def restart(site: ClusterSite, waiting: int, history: int) -> None:
 
 
 def work_a_little(client: Client, folder: Path, number: int, jobs: int) -> None:
-    """Every request differs from all before it, so that a cache without a bound would show."""
-    options = {"directory": folder, "stdout": "/dev/null", "time": 60 + number, "memory": 50 + number % 99}
+    """Commands never repeat, and requests do as people's would."""
+    kind = number % 50
+    options = {"directory": folder, "stdout": "/dev/null", "time": f"{1 + kind}h", "memory": 50 + kind}
     options["variables"] = {"ROUND": number}
     ids = client.submit_many([["true", number, each] for each in range(jobs // 2)], **options)
     array = client.submit(["true"], array=range(jobs // 2), after=ids[0], **options)
-    never = client.submit(["false"], after=f"failure:{array}", require=f"Cpus < {number + 99}", **options)
+    never = client.submit(["false"], after=f"failure:{array}", require=f"Cpus < {kind + 99}", **options)
     client.wait_all([*ids, array, never])
     client.show(array)
     client.jobs(newest_first=True, limit=20)

@@ -119,8 +119,11 @@ class Dependencies:
 
     def _job_ended(self, job: Job, now_ms: int) -> None:
         self._blockers.pop(job.id, None)
-        self._parents.pop(job.id, None)
-        self._followers.pop(job.id, None)
+        # Its own followers stay, since they wait for it again if it is requeued.
+        for parent_id in self._parents.pop(job.id, ()):
+            del self._followers[parent_id][job.id]
+            if not self._followers[parent_id]:
+                del self._followers[parent_id]
         if waiters := self._waiters.pop(job.id, None):
             self._wake(waiters.get(None, {}), job.state, now_ms)
 
@@ -149,8 +152,8 @@ class Dependencies:
     def _pass_on(self, ending: Ending, follower_id: int, now_ms: int) -> None:
         job = self._ledger.jobs.get(follower_id)
         if job is None:
-            del self._followers[ending.job.id][follower_id]
-        elif ending.state is not State.SUCCEEDED:
+            return
+        if ending.state is not State.SUCCEEDED:
             self._cancel_followers(job, ending.job, ending.tasks, now_ms)
         elif self.is_cleared(job.id, ending.tasks[0][0]):
             self._ledger.record(job, ending.tasks)

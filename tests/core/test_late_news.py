@@ -1,4 +1,4 @@
-"""Reports that are late or out of order, and clocks that jump."""
+"""News that is late or out of order, and clocks that jump."""
 
 import pytest
 from msgspec.structs import replace
@@ -69,3 +69,14 @@ def test_a_command_that_finished_by_itself_outranks_trouble_on_a_second_host(sto
     report_exit(world, second, Outcome(Reason.TIMEOUT))
     report_exit(world, first, Outcome(Reason.EXIT, 0), stopped=stopped)
     assert world.job(job).state == state
+
+
+def test_an_array_follows_a_parent_that_ended_and_was_requeued():
+    world = Scenario().host("a")
+    parent = world.submit(array="1-1")
+    follower = world.submit(array="1-1", after=[f"each:{parent}"], hold=True)
+    world.finish(f"{parent}_1")
+    world.ask("jobs/requeue", ids=[parent])
+    world.ask("jobs/release", ids=[follower])
+    world.finish(f"{parent}_1")
+    assert world.running() == {f"{follower}_1"}

@@ -32,6 +32,8 @@ class _Witness(Invariant):
         super().__init__(site)
         self.processes: dict[tuple[int, int], list[Process]] = defaultdict(list)  # by task
         self.in_doubt: set[int] = set()  # jobs that were there at a restore
+        self._states: dict[tuple[int, int | None], set[State]] = defaultdict(set)  # all ever committed
+        self._unseen: set[int] = set()
         self._asked: set[tuple[Operation[Any, Any], int]] = set()
 
     def requested(self, call: Call) -> None:
@@ -52,12 +54,26 @@ class _Witness(Invariant):
         assert job, f"job {job_id} is lost"
         return job
 
-    def awaited_state(self, dependency: Dependency, index: int) -> State | None:
-        """None if the job that is awaited may have ended in another way before."""
-        if self.was_asked(REQUEUE, dependency.job_id):
-            return None
+    def committed(self, effects: Effects) -> None:
+        for job in effects.changes.jobs:
+            self._states[job.id, None].add(job.state)
+            for index in indices.members(job.skipped):
+                self._states[job.id, index].add(State.CANCELLED)
+        for task in effects.changes.tasks:
+            self._states[task.job_id, task.index].add(task.state)
+        for request, _, _ in effects.answers[1:]:
+            if request.operation is REQUEUE:  # it may have undone an end that no commit shows
+                self._unseen.update(Selector.parse(text).job_id for text in request.body.ids)
+
+    def awaited_ends(self, dependency: Dependency, index: int) -> frozenset[State]:
+        """How the awaited job or task has ended: in several ways, if it was requeued."""
+        job_id = dependency.job_id
         awaited_index = index if dependency.condition is Condition.EACH else dependency.index
-        return self.site.disk.state_of(self.job(dependency.job_id), awaited_index)
+        if job_id in self._unseen:
+            return ENDED
+        if self.was_asked(REQUEUE, job_id):
+            return ENDED & self._states[job_id, awaited_index]
+        return ENDED & {self.site.disk.state_of(self.job(job_id), awaited_index)}
 
 
 class StartsAreDue(_Witness):
@@ -84,6 +100,7 @@ class StartsAreDue(_Witness):
         self._cancelled.clear()
 
     def committed(self, effects: Effects) -> None:
+        super().committed(effects)
         for _, _, message in effects.messages:
             for start in message.start if isinstance(message, Orders) else ():
                 if start.attempt not in self._ordered:
@@ -93,11 +110,8 @@ class StartsAreDue(_Witness):
     def _check_start(self, job: Job, start: Start) -> None:
         index, name = start.index or 0, f"task {job.id_of(start.index or 0)}"
         for dependency in job.spec.after:
-            state = self.awaited_state(dependency, index)
-            require(
-                state is None or state in _MEETING[dependency.condition],
-                f"{name} started before {dependency}, which is {state}",
-            )
+            is_met = self.awaited_ends(dependency, index) & _MEETING[dependency.condition]
+            require(is_met, f"{name} started before {dependency} held")
         if job.spec.max_running and job.id not in self.in_doubt:
             require(job.running <= job.spec.max_running, f"job {job.id} runs too many tasks at once")
         is_released = self.was_asked(RELEASE, job.id)
@@ -128,6 +142,7 @@ class EndsAreTrue(_Witness):
         require(attempt not in self._ended, f"attempt {attempt} started after the daemon took it for ended")
 
     def committed(self, effects: Effects) -> None:
+        super().committed(effects)
         self._ended.update(attempt.id for _, attempt in effects.changes.ended_attempts)
         for task in effects.changes.tasks:
             if task.state in ENDED:
@@ -186,7 +201,7 @@ class EndsAreTrue(_Witness):
 
     def _check_cancelled(self, job: Job, index: int) -> None:
         has_cause = self.was_asked(CANCEL, job.id) or any(
-            self.awaited_state(dependency, index) in {None, *(ENDED - _MEETING[dependency.condition])}
+            self.awaited_ends(dependency, index) - _MEETING[dependency.condition]
             for dependency in job.spec.after
         )
         require(has_cause, f"task {job.id_of(index)} was cancelled for no cause")

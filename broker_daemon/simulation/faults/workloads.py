@@ -13,11 +13,11 @@ from broker_daemon.simulation.faults.sites import USERS, SimulatedSite
 from broker_daemon.simulation.faults.world import SECOND
 
 _SHAPES: list[dict[str, Any]] = [
-    *({}, {}, {}, {"cpus": 2}, {"gpus": 1}),
+    *({}, {}, {"cpus": 2}, {"gpus": 1}),
     {"memory": 700, "retry_memory_factor": 2.0},
     {"resources": ("/host=2/core=1",)},
 ]
-_ARRAYS = (None, None, None, None, "1-3", "1-3", "1-3%1", "1-3:2")
+_ARRAYS = (None, None, None, "1-3", "1-3", "1-3%1", "1-3:2")
 
 
 class Jobs(Activity):
@@ -25,13 +25,16 @@ class Jobs(Activity):
 
     def __init__(self, site: SimulatedSite) -> None:
         super().__init__(site)
+        # Each run has a few kinds of job, so that rare combinations come up many times in some runs.
+        self._shapes = self.random.choices(_SHAPES, k=self.random.randint(1, 4))
+        self._arrays = self.random.choices(_ARRAYS, k=self.random.randint(1, 3))
         self._offered = 0
         self._accepted: list[tuple[str, str, Offer]] = []  # owner, id and offer
 
     def begin(self) -> None:
         self.scatter(self.random.randint(3, 8), self._submit)
         for action in (self._cancel, self._hold, self._release, self._requeue, self._change_limit):
-            self.sometimes(4, partial(self._steer, action))
+            self.sometimes(8, partial(self._steer, action))
 
     def tidy(self) -> None:
         for client in self.site.users.values():
@@ -39,7 +42,7 @@ class Jobs(Activity):
 
     def _submit(self) -> None:
         self._offered += 1
-        owner, array = self.random.choice(USERS), self.random.choice(_ARRAYS)
+        owner, array = self.random.choice(USERS), self.random.choice(self._arrays)
         offer = Offer(
             name=f"{self.site.name}-{self._offered}",
             command=("work",),
@@ -48,7 +51,7 @@ class Jobs(Activity):
             after=tuple(self._dependency(array) for _ in range(self._dependency_count())),
             retries=self.random.choice([0, 0, 1, 2]),
             hold=self.world.chance(0.1),
-            **self.random.choice(_SHAPES),
+            **self.random.choice(self._shapes),
         )
         self.site.users[owner].call(jobs.OFFER, offer, partial(self._on_answer, owner, offer))
 
