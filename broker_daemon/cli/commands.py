@@ -29,10 +29,13 @@ SECTIONS: dict[str, tuple[tuple[str, str, str], ...]] = {
     ),
     "The cluster": (
         ("status", "site:status", "Sum up the site."),
+        ("dashboard", "dashboard:dashboard", "Watch the site in a browser."),
         ("hosts", "site:hosts", "List hosts."),
         ("drain", "site:drain", "Give hosts no new jobs."),
         ("resume", "site:resume", "Undo a drain."),
         ("forget", "site:forget", "Forget hosts that are gone for good."),
+        ("sites", "peers:sites", "List peer sites, with work lent and borrowed."),
+        ("reclaim", "peers:reclaim", "Take jobs back from a peer that is gone for good."),
         ("audit", "site:audit", "List what admins did."),
         ("ads", "ads:app", "Publish and query ads."),
     ),

@@ -41,7 +41,8 @@ def signal_name(number: int) -> str:
 
 def hosts_of(job: JobStatus) -> str | None:
     more = len(job.hosts) - _HOSTS_SHOWN
-    return ",".join(job.hosts[:_HOSTS_SHOWN]) + (f",+{more}" if more > 0 else "") or None
+    hosts = ",".join(job.hosts[:_HOSTS_SHOWN]) + (f",+{more}" if more > 0 else "")
+    return f"{hosts}@{job.site}" if job.site else hosts or None
 
 
 def elapsed_s(job: JobStatus, now_ms: int) -> float | None:

@@ -107,6 +107,9 @@ class Client:
     forget = _blocking(AsyncClient.forget)
     audit = _blocking(AsyncClient.audit)
 
+    sites = _blocking(AsyncClient.sites)
+    reclaim = _blocking(AsyncClient.reclaim)
+
     shares = _blocking(AsyncClient.shares)
 
     ads = _blocking(AsyncClient.ads)

@@ -10,8 +10,10 @@ from broker_daemon.collector.settings import CollectorSettings
 from broker_daemon.config.files import load_toml
 from broker_daemon.config.login import SYSTEM_FOLDER
 from broker_daemon.config.policies import PolicySettings, build_chains, build_order
+from broker_daemon.core.delegation.settings import DelegationSettings, PeerSettings
 from broker_daemon.core.settings import JobSettings, SiteSettings
 from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.principals import checked_name
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.settings import PlannerSettings
 
@@ -27,6 +29,14 @@ class RequestLimits(Struct, frozen=True, forbid_unknown_fields=True):
     waiting_mb: Annotated[int, Meta(ge=8)] = 64
 
 
+class MetricsSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The `[metrics]` table: where `/metrics` and `/healthz` are served."""
+
+    enabled: bool = True
+    address: Annotated[str, Meta(min_length=1, max_length=255)] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 9788  # 0 is any free one
+
+
 class DaemonConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     login: Path | None = None  # `broker serve` needs both; `broker up` has its own server
     probe_login: Path | None = None
@@ -38,9 +48,14 @@ class DaemonConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     policies: PolicySettings = field(default_factory=PolicySettings)
     planner: PlannerSettings = field(default_factory=PlannerSettings)
     collector: CollectorSettings = field(default_factory=CollectorSettings)
+    delegation: DelegationSettings = field(default_factory=DelegationSettings)
+    peers: dict[str, PeerSettings] = {}
     limits: RequestLimits = field(default_factory=RequestLimits)
+    metrics: MetricsSettings | None = None  # without the table, on for `broker serve` and off for `broker up`
 
     def __post_init__(self) -> None:
+        for name in self.peers:
+            checked_name(name, "site")
         if self.keep_history_ms == 0:
             raise BrokerError("keep_history cannot be zero. Leave it out to keep everything.")
 
@@ -50,7 +65,9 @@ class DaemonConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def site_settings(self, name: str) -> SiteSettings:
         chains, order = build_chains(self.policies), build_order(self.policies.order)
-        return SiteSettings(name, self.jobs, self.planner, self.collector, chains, order)
+        return SiteSettings(
+            name, self.jobs, self.planner, self.collector, chains, order, self.delegation, self.peers
+        )
 
 
 def load_daemon_config(path: Path) -> DaemonConfig:
@@ -65,4 +82,8 @@ def load_daemon_config(path: Path) -> DaemonConfig:
         login=config.login and folder / config.login,
         probe_login=config.probe_login and folder / config.probe_login,
         state_dir=folder / config.state_dir,
+        peers={
+            name: replace(peer, login=peer.login and str(folder / peer.login))
+            for name, peer in config.peers.items()
+        },
     )

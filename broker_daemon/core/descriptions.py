@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from broker_daemon import classad
 from broker_daemon.core.dependencies import parse_dependency
@@ -14,7 +14,7 @@ from broker_daemon.model import indices, ostext
 from broker_daemon.model.attachments import digest_of
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.indices import Indices
-from broker_daemon.model.jobs import JobSpec, Launch
+from broker_daemon.model.jobs import Job, JobSpec, Launch
 from broker_daemon.model.needs import Needs
 from broker_daemon.model.spelling import quoted
 from broker_daemon.model.units import parse_duration_s, parse_size_mb
@@ -211,3 +211,32 @@ def _check_strings(strings: Iterable[str | None]) -> int:
         for text in filter(None, strings):
             ostext.check_wire(text)
     return len(msgspec.json.encode(joined))
+
+
+def wants_of(needs: Needs) -> Wants:
+    """The reverse of `needs_from`, for a peer."""
+    return Wants(
+        **{field: getattr(needs, field) or None for field in _COPIED},
+        memory=needs.memory_mb,
+        memory_per_cpu=needs.memory_per_cpu_mb,
+        time=needs.time_limit_s,
+        assets=dict(needs.assets) or None,
+        attributes={name: f"/Expr({text})/" for name, text in needs.attributes} or None,
+    )
+
+
+def offer_of(job: Job, needs: Needs, index: int) -> Offer:
+    """One task as a peer is given it. The digests stand in for what the driver attaches."""
+    spec, launch = job.spec, job.spec.launch
+    return Offer(
+        **asdict(wants_of(needs)),
+        **{field: getattr(launch, field) for field in _LAUNCH_FIELDS},
+        variables=dict(launch.variables) or None,
+        name=spec.name,
+        array=str(index) if spec.array else None,
+        retries=spec.retries,
+        retry_memory_factor=spec.retry_memory_factor,
+    )
+
+
+_LAUNCH_FIELDS = ["command", "script", "environment", "directory", "stdout", "stderr", "stdin", "append", "umask", "early_signal"]

@@ -68,7 +68,7 @@ class HostRequests:
         )
 
     def _list(self, caller: Caller, request: ListHosts, now_ms: int) -> HostPage:
-        passing = self._ads.matcher.passing(request.where, now_ms) if request.where else -1
+        passing = self._ads.matcher.passing(request.where, now_ms, watch=False) if request.where else -1
         hosts = self._roster.hosts
         names = sorted(
             name for name, host in hosts.items() if host.record.capacity and passing >> host.number & 1

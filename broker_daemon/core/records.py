@@ -11,8 +11,10 @@ from broker_daemon.collector.pages import Saved
 from broker_daemon.model.indices import Indices
 from broker_daemon.model.jobs import Attempt, Job, Task
 from broker_daemon.model.needs import Resources
+from broker_daemon.policies.verdicts import Tally
 
 ReceiptKey = tuple[str, str]  # login and request id
+GrantKey = tuple[str, int, int]  # origin, its job id, and the grant's number
 
 
 class Counters(Struct):
@@ -22,6 +24,15 @@ class Counters(Struct):
     next_attempt_id: int = 0
     # Attempt ids in [low, high) may have been issued by a daemon whose records are gone.
     forgotten_attempts: list[tuple[int, int]] = []
+    local_jobs: int = 0
+    peers: dict[str, Tally] = {}
+
+
+class GrantRecord(NamedTuple):
+    """What this site made of a peer's grant: a job, or a refusal. It is never changed or deleted."""
+
+    job_id: int | None
+    refusal: str | None
 
 
 class HostRecord(Struct, omit_defaults=True):
@@ -73,6 +84,7 @@ class Changes:
     attachments: dict[str, bytes] = field(default_factory=dict)
     ads: list[Saved] = field(default_factory=list)
     receipts: dict[ReceiptKey, Receipt] = field(default_factory=dict)
+    grants: dict[GrantKey, GrantRecord] = field(default_factory=dict)
     admin_actions: list[AdminAction] = field(default_factory=list)
 
 
@@ -97,4 +109,5 @@ class History:
     jobs: dict[int, Job] = field(default_factory=dict)
     tasks: dict[int, dict[int, Task]] = field(default_factory=dict)
     receipts: dict[ReceiptKey, Receipt] = field(default_factory=dict)
+    grants: dict[GrantKey, GrantRecord] = field(default_factory=dict)
     attachments: set[str] = field(default_factory=set)

@@ -1,11 +1,13 @@
 """The settings that the core of a site reads."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from broker_daemon.collector.settings import CollectorSettings
+from broker_daemon.core.delegation.settings import DelegationSettings, PeerSettings
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.order import QueueOrder
@@ -42,6 +44,9 @@ class SiteSettings:
     collector: CollectorSettings = field(default_factory=CollectorSettings)
     chains: Chains = field(default_factory=Chains)
     order: QueueOrder = field(default_factory=ORDERS[DEFAULT_ORDER])
+    delegation: DelegationSettings = field(default_factory=DelegationSettings)
+    peers: Mapping[str, PeerSettings] = field(default_factory=dict)
+    account_groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of peers' users' accounts
     silence_s: float = 3.5 * HEARTBEAT_S  # after which a host is out of contact
     housekeeping_ms: int = 1000  # between looks for expired ads and silent hosts
     advertises_itself: bool = True

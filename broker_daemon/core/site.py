@@ -8,6 +8,8 @@ import msgspec
 from broker_daemon.core import offers, steering, why
 from broker_daemon.core.ads import AdService
 from broker_daemon.core.attempts import Attempts
+from broker_daemon.core.delegation.links import Links
+from broker_daemon.core.delegation.service import Delegation
 from broker_daemon.core.dependencies import Dependencies
 from broker_daemon.core.events import Answered, Effects, Handlers, Request, Turn
 from broker_daemon.core.hosts import HostRequests
@@ -18,11 +20,13 @@ from broker_daemon.core.roster import Roster
 from broker_daemon.core.scheduling import Scheduler
 from broker_daemon.core.settings import SiteSettings
 from broker_daemon.core.shares import SharesService
+from broker_daemon.core.site_view import PolicyView
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import State
 from broker_daemon.planner.planner import Planner
 from broker_daemon.protocol.jobs import OFFER, Offer, OneJob, Requeue, SendSignal, Steer, Update
+from broker_daemon.protocol.why import WHY
 
 LONGEST_AUDIT_TEXT = 2000
 
@@ -39,7 +43,9 @@ class Site:
         self._scheduler = Scheduler(state, planner, matcher, self._dependencies)
         self._attempts = Attempts(state, planner, self.roster, self._scheduler)
         self._reports = Reports(state, planner, self.roster, self._attempts)
-        admission = offers.Offers(state, planner, self.roster, self._scheduler, self._dependencies)
+        links = Links(state)
+        view = PolicyView(state, planner, self.roster, links)
+        admission = offers.Offers(state, planner, view, links, self._scheduler, self._dependencies)
         self.hosts = HostRequests(state, planner, self.ads, self.roster, self._attempts)
         self._own_ads = OwnAds(state, self.ads)
         self._handlers: Handlers = {
@@ -53,6 +59,9 @@ class Site:
         }
         self._kept_house_ms = 0
         self._resume(snapshot)
+        self.delegation = Delegation(state, planner, self._scheduler, admission, self._attempts, view, links)
+        self._handlers |= self.delegation.handlers()
+        self._handlers[WHY] = self.delegation.reporting.extending(self._handlers[WHY])
 
     def _resume(self, snapshot: Snapshot) -> None:
         if snapshot.shares:
@@ -84,6 +93,7 @@ class Site:
         state.now_ms, state.listened_ms, ledger.history = turn.now_ms, turn.listened_ms, turn.history
         if turn.reconnected:
             self._reports.ask_everyone()
+            self.delegation.greet(is_return=True)
         answers = [self._answer(request) for request in turn.requests]
         if abs(turn.now_ms - self._kept_house_ms) >= state.settings.housekeeping_ms:
             self._keep_house()
@@ -100,22 +110,30 @@ class Site:
         self.ads.expire(now_ms)
         self._own_ads.renew(now_ms)
         self._reports.notice_silence()
+        self.delegation.greet(is_return=False)
+        self.delegation.publish_ads(self.ads, now_ms)
         self._dependencies.settle(now_ms)
 
     def _plan(self) -> int:
         """Start what can start, and return when to look again."""
         ledger, now_ms = self.state.ledger, self.state.now_ms
-        self._scheduler.update(ledger.changed_jobs.values(), ledger.changed_tasks.values())
         self._scheduler.end_back_offs()
+        self._scheduler.update(ledger.changed_jobs.values(), ledger.changed_tasks.values())
+        if self.delegation.hear_peers():
+            self._dependencies.settle(now_ms)
+            self._scheduler.update(ledger.changed_jobs.values(), ledger.changed_tasks.values())
+        self.delegation.before_pass()
         planned = self.planner.plan(now_ms)
         for booking in planned.started:
             self._attempts.start(booking)
+        self.delegation.after_pass(planned.started)
         if self._scheduler.requeue_uneven(planned.started) or planned.unfinished:
             return now_ms
         timers = (
             self._kept_house_ms + self.state.settings.housekeeping_ms,
             planned.wake_ms,
             self._scheduler.next_back_off_ms(),
+            *self.delegation.timers_ms(),
         )
         return min(timer for timer in timers if timer is not None)
 

@@ -7,6 +7,7 @@ from broker_daemon.core.settings import SiteSettings
 
 # Attempt ids start from the clock, so that even a daemon with no records repeats none.
 ATTEMPT_IDS_PER_MS = 1000
+_SHORTEST_PAUSE_MS = 50
 
 
 class SiteState:
@@ -37,3 +38,7 @@ class SiteState:
 
     def is_forgotten(self, attempt_id: int) -> bool:
         return any(low <= attempt_id < high for low, high in self.counters.forgotten_attempts)
+
+    def when_listened(self, listened_ms: int) -> int:
+        """When to look for a deadline in listening time, which stands still while the daemon is off the bus."""
+        return self.now_ms + max(listened_ms - self.listened_ms, _SHORTEST_PAUSE_MS)

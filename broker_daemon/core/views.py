@@ -42,7 +42,10 @@ class Viewer:
     def task(self, job: Job, task: Task) -> JobStatus:
         status = self._status(job, job.id_of(task.index), task.state, task.outcome)
         status.ended_ms, attempt = task.ended_ms, task.attempt
-        if attempt and task.state not in (State.PENDING, State.HELD):
+        if loan := task.loan:
+            status.site, status.started_ms = loan.site, loan.started_ms
+            status.hosts = tuple([grant.host for grant in loan.grants])
+        elif attempt and task.state not in (State.PENDING, State.HELD):
             status.hosts = tuple([grant.host for grant in attempt.grants])
             status.started_ms, status.time_limit_s = attempt.started_ms, attempt.time_limit_s
             status.cpus, status.memory_mb, status.gpus = (
@@ -114,6 +117,7 @@ class Viewer:
             None,
             ending.cpu_ms,
             ending.peak_memory_kb,
+            origin=job.origin.site if job.origin else None,
         )
 
     def _count_tasks(self, job: Job) -> dict[State, int]:
@@ -121,7 +125,7 @@ class Viewer:
         counts.update(
             {State.SUCCEEDED: job.succeeded, State.FAILED: job.failed, State.CANCELLED: job.cancelled}
         )
-        counts[State.RUNNING] = job.running
+        counts[State.RUNNING], counts[State.DELEGATED] = job.running, job.delegated
         held_singly = sum(task.state is State.HELD for task in self._live_tasks(job.id).values())
         waiting = indices.count(job.indices) - sum(counts.values())
         counts[State.HELD] = min(waiting, held_singly + (indices.count(job.unstarted) if job.held else 0))
@@ -141,9 +145,11 @@ def output_paths(job: Job, task: Task | None, item: Item | None) -> tuple[str, s
         return stdout, stderr
     index, host = task.index if job.spec.array else None, task.attempt.grants[0].host
 
+    job_id = job.origin.job_id if job.origin else job.id
+
     def filled(template: str) -> str:
         return output_path(
-            template, job_id=job.id, index=index, name=job.spec.name, user=job.owner, host=host
+            template, job_id=job_id, index=index, name=job.spec.name, user=job.owner, host=host
         )
 
     return filled(stdout), stderr and filled(stderr)

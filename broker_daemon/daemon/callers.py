@@ -4,10 +4,11 @@ import grp
 import os
 import pwd
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from broker_daemon.core.delegation.settings import PeerSettings
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.protocol.envelope import Operation
@@ -32,6 +33,17 @@ class Callers:
             is_admin = not self._admins.isdisjoint([principal.name, *(f"@{group}" for group in groups)])
             self._known[principal] = Caller(principal, is_admin, groups)
         return self._known[principal]
+
+    def foreign_accounts(self, peers: Mapping[str, PeerSettings]) -> dict[str, tuple[str, ...]]:
+        """With their groups. A job can read its account's credentials, so none may be an admin's."""
+        accounts = {account for peer in peers.values() for account in peer.users.values()}
+        callers = [self.identify(Principal(Kind.USER, account)) for account in sorted(accounts)]
+        for caller in callers:
+            if caller.is_admin or caller.principal.name == "root":
+                raise BrokerError(
+                    f"A peer's user is mapped to {caller.principal.name}, who is an admin. Choose another account."
+                )
+        return {caller.principal.name: caller.groups for caller in callers}
 
 
 def authorise(caller: Caller, operation: Operation[Any, Any]) -> None:

@@ -13,7 +13,7 @@ from broker_daemon.config.daemon import RequestLimits
 from broker_daemon.daemon.outbox import Address, Outbox
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Principal
-from broker_daemon.protocol import ads, agents, jobs
+from broker_daemon.protocol import ads, agents, jobs, peers
 from broker_daemon.protocol.catalog import operation_named
 from broker_daemon.protocol.envelope import (
     BATCH,
@@ -30,7 +30,7 @@ from broker_daemon.protocol.topics import Origin, parse_origin
 TURN_BUDGET = 500
 _BYTES_PER_UNIT = 4096
 _FAIR_SLICE = 25
-_SMALL = {jobs.OFFER, ads.UPDATE, ads.MERGE, agents.REPORT, agents.CALL_RESULT}
+_SMALL = {jobs.OFFER, ads.UPDATE, ads.MERGE, agents.REPORT, agents.CALL_RESULT, peers.ASK, peers.TELL}
 _MEDIUM = {jobs.WAIT, jobs.SHOW_JOB, agents.CALL}
 _SCANNING = 200  # any other request may have to look at every job, host or ad
 MAX_TOTAL_BYTES = 512 * 2**20

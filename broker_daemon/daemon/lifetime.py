@@ -13,7 +13,7 @@ from pathlib import Path
 from broker_daemon.bus import Bus
 from broker_daemon.bus.proof import ProvenBus
 from broker_daemon.bus.service import feed_watchdog, notify, stop_requested
-from broker_daemon.config.daemon import DaemonConfig, load_daemon_config
+from broker_daemon.config.daemon import DaemonConfig, MetricsSettings, load_daemon_config
 from broker_daemon.config.login import load_login
 from broker_daemon.daemon.service import Daemon
 from broker_daemon.model.errors import BrokerError
@@ -23,7 +23,12 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def open_daemon(site: str, load_config: Callable[[], DaemonConfig], bus: Bus) -> AsyncIterator[Daemon]:
+async def open_daemon(
+    site: str,
+    load_config: Callable[[], DaemonConfig],
+    bus: Bus,
+    default_metrics: MetricsSettings | None = None,
+) -> AsyncIterator[Daemon]:
     """A daemon that is ready to `run`, and that reloads its settings on SIGHUP."""
     # SQLite's thread takes the interpreter's lock for every row, and by default waits 5 ms for it.
     sys.setswitchinterval(0.0002)
@@ -33,7 +38,28 @@ async def open_daemon(site: str, load_config: Callable[[], DaemonConfig], bus: B
         gc.freeze()
         gc.set_threshold(20_000, 20, 100)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, daemon.reload)
-        yield daemon
+        metrics = asyncio.create_task(_keep_metrics_served(daemon, default_metrics))
+        try:
+            yield daemon
+        finally:
+            metrics.cancel()
+            await asyncio.wait([metrics])
+
+
+async def _keep_metrics_served(daemon: Daemon, default: MetricsSettings | None) -> None:
+    """Wherever the settings say, also after a reload."""
+    while True:
+        settings = daemon.config.metrics or default
+        async with asyncio.TaskGroup() as tasks:
+            serving = None
+            if settings and settings.enabled:
+                from broker_daemon.daemon.endpoint import serve_metrics  # slow to import
+
+                serving = tasks.create_task(serve_metrics(daemon, settings))
+            while (daemon.config.metrics or default) == settings:
+                await asyncio.sleep(0.5)
+            if serving:
+                serving.cancel()
 
 
 async def serve(path: Path) -> None:
@@ -44,7 +70,7 @@ async def serve(path: Path) -> None:
         )
     login = load_login(config.login)
     bus = ProvenBus(login, load_login(config.probe_login))
-    async with open_daemon(login.site, partial(load_daemon_config, path), bus) as daemon:
+    async with open_daemon(login.site, partial(load_daemon_config, path), bus, MetricsSettings()) as daemon:
         log.info("Site %s has its state in %s", login.site, config.state_dir)
         notify("READY=1")  # systemd need not wait for an MQTT server that may come much later
         helpers = [

@@ -67,6 +67,8 @@ class Queries:
         launch = job.spec.launch
         status = self.status(viewer, job, selector.tasks)
         detail = viewer.detail(job, status, task, self._lookups.item(launch.items, index))
+        sites = (status.origin, self._site().state.settings.name, status.site)
+        detail.provenance = tuple(filter(None, sites))
         if launch.script and caller.may_steer(job.owner):
             detail.script = msgspec.json.decode(self._lookups.attachment(launch.script), type=str)
         return detail

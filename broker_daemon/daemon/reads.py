@@ -9,6 +9,8 @@ from typing import Any
 
 from broker_daemon.core.site import Site
 from broker_daemon.daemon.outbox import Address, Outbox
+from broker_daemon.daemon.overview import Watch
+from broker_daemon.daemon.peers import PeerLinks
 from broker_daemon.daemon.queries import Queries
 from broker_daemon.daemon.relay import Relay
 from broker_daemon.daemon.waits import Waits
@@ -26,11 +28,15 @@ Search = Callable[[Caller, Any], Awaitable[Any]]
 
 
 class Reads:
-    def __init__(self, store: Store, outbox: Outbox, site: Callable[[], Site]) -> None:
+    def __init__(
+        self, store: Store, outbox: Outbox, site: Callable[[], Site], watch: Watch, peers: PeerLinks
+    ) -> None:
         self._outbox = outbox
         queries = self.queries = Queries(store, site)
         self.waits = Waits(queries, outbox, lambda: site().state.ledger)
-        relay = Relay(queries, store.lookups, outbox, lambda host: site().roster.is_out_of_contact(host))
+        relay = Relay(
+            queries, store.lookups, outbox, peers, lambda host: site().roster.is_out_of_contact(host)
+        )
         self.handlers: dict[Operation[Any, Any], Callable[[Address, Caller, Any], None]] = {
             jobs.SHOW_JOB: lambda address, caller, request: outbox.reply(
                 address, queries.show(caller, request)
@@ -39,6 +45,7 @@ class Reads:
             jobs.LIST_JOBS: partial(self._search, queries.list_jobs),
             jobs.USAGE: partial(self._search, queries.usage),
             AUDIT: partial(self._search, queries.audit),
+            **{operation: partial(self._search, search) for operation, search in watch.searches().items()},
             agents.CALL: relay.call,
             agents.CALL_RESULT: relay.result,
         }

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from broker_daemon.core.views import output_paths
 from broker_daemon.daemon.outbox import Address, Outbox
+from broker_daemon.daemon.peers import PeerLinks
 from broker_daemon.daemon.queries import Queries
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.model.ids import Selector
-from broker_daemon.model.jobs import ENDED, State
+from broker_daemon.model.ids import Selector, task_id
+from broker_daemon.model.jobs import ENDED, Job, Loan, State, Task
 from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.agents import CALLS_CHANNEL, CallResult, JobCall, RelayedCall
@@ -29,21 +30,34 @@ class _OpenCall(NamedTuple):
 
 class Relay:
     def __init__(
-        self, queries: Queries, lookups: Lookups, outbox: Outbox, is_away: Callable[[str], bool]
+        self,
+        queries: Queries,
+        lookups: Lookups,
+        outbox: Outbox,
+        peers: PeerLinks,
+        is_away: Callable[[str], bool],
     ) -> None:
         self._queries = queries
         self._lookups = lookups
         self._outbox = outbox
+        self._peers = peers
         self._is_away = is_away
+        self._forwarded: set[asyncio.Task[None]] = set()
         self._open: dict[str, _OpenCall] = {}
         self._counts: Counter[Principal] = Counter()
 
     def call(self, address: Address, caller: Caller, request: JobCall) -> None:
-        relayed = self._prepare(caller, request)
-        if self._is_away(relayed.host):
-            raise BrokerError(f"Host {relayed.host}, which has the job, is out of contact.", Code.UNREACHABLE)
         if self._counts[caller.principal] >= MAX_OPEN_CALLS:
             raise BrokerError("Too many of your calls to hosts are unanswered.", Code.BUSY)
+        job, index, task = self._permitted(caller, request)
+        if task and task.loan:
+            self._forward(
+                address, task.loan, task_id(task.loan.job_id or 0, index if job.spec.array else None), request
+            )
+            return
+        relayed = self._prepare(job, index, task, request)
+        if self._is_away(relayed.host):
+            raise BrokerError(f"Host {relayed.host}, which has the job, is out of contact.", Code.UNREACHABLE)
         host = Principal(Kind.HOST, relayed.host)
         timer = asyncio.get_running_loop().call_later(RESULT_TIMEOUT_S, self._give_up, relayed.token)
         self._open[relayed.token] = _OpenCall(address, host, timer)
@@ -59,18 +73,39 @@ class Relay:
         else:
             self._outbox.reply(call.address, result.result or {})
 
-    def _prepare(self, caller: Caller, request: JobCall) -> RelayedCall:
+    def _permitted(self, caller: Caller, request: JobCall) -> tuple[Job, int, Task | None]:
         job, index, task = self._queries.find(Selector.parse(request.id))
-        attempt = task.attempt if task else None
-        holds_part = (
-            caller.principal.kind is Kind.HOST and attempt and caller.principal.name in attempt.hosts_left
-        )
-        if not caller.may_steer(job.owner) and not holds_part:
+        kind, name = caller.principal
+        holds_part = kind is Kind.HOST and task and task.attempt and name in task.attempt.hosts_left
+        is_origin = kind is Kind.SITE and job.origin and job.origin.site == name
+        if not (caller.may_steer(job.owner) or holds_part or is_origin):
             raise BrokerError(f"Job {job.id} belongs to {job.owner}.", Code.FORBIDDEN)
         if index is None:
             raise BrokerError(
                 f"Job {job.id} is an array. Name one task, such as {job.id_of(job.indices[0][0])}."
             )
+        return job, index, task
+
+    def _forward(self, address: Address, loan: Loan, peer_id: str, request: JobCall) -> None:
+        async def forward() -> None:
+            try:
+                self._outbox.reply(
+                    address, await self._peers.call(loan.site, JobCall(peer_id, request.call, request.host))
+                )
+            except BrokerError as error:
+                self._outbox.refuse(address, error)
+            finally:
+                self._counts[address.principal] -= 1
+
+        if loan.job_id is None:
+            raise BrokerError(f"The job is on its way to site {loan.site}.", Code.NOT_STARTED)
+        self._counts[address.principal] += 1
+        forwarding = asyncio.create_task(forward())
+        self._forwarded.add(forwarding)
+        forwarding.add_done_callback(self._forwarded.discard)
+
+    def _prepare(self, job: Job, index: int, task: Task | None, request: JobCall) -> RelayedCall:
+        attempt = task.attempt if task else None
         if task is None or attempt is None:
             if job.state in ENDED or (task and task.state in ENDED):
                 raise BrokerError(f"Job {job.id_of(index)} was cancelled before it started.", Code.CONFLICT)

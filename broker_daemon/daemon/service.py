@@ -6,9 +6,11 @@ Whatever arrives during a commit shares the next one, so the slower the disk, th
 import asyncio
 import gc
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from broker_daemon.bus import Bus
@@ -20,16 +22,21 @@ from broker_daemon.daemon.callers import Callers, authorise
 from broker_daemon.daemon.clock import ListeningClock, now_ms
 from broker_daemon.daemon.inbox import Inbox
 from broker_daemon.daemon.outbox import Address, Outbox
+from broker_daemon.daemon.overview import Activity, Watch
+from broker_daemon.daemon.peers import PeerLinks, peer_logins
 from broker_daemon.daemon.reads import Reads
 from broker_daemon.daemon.storage import Storage
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.principals import Caller, Kind, Principal
-from broker_daemon.protocol.agents import Orders
 from broker_daemon.protocol.catalog import QUIET
 from broker_daemon.protocol.envelope import Operation
 from broker_daemon.protocol.jobs import ENDED_CHANNEL, MAX_IDS, JobStatus
+from broker_daemon.protocol.peers import FromOrigin
 from broker_daemon.protocol.topics import from_topic
 from broker_daemon.store.database import Store
+
+if TYPE_CHECKING:
+    from broker_daemon.daemon.metrics import Metrics
 
 log = logging.getLogger(__name__)
 Read = tuple[Address, Caller, Operation[Any, Any], Any]
@@ -50,8 +57,12 @@ class Daemon:
         self.connected = asyncio.Event()
         self._adopt(load_config())
         self.outbox = Outbox(bus, site_name)
-        self._inbox = Inbox(self._config.limits, self.outbox, self._woken.set)
-        self._reads = Reads(store, self.outbox, lambda: self.site)
+        self._inbox = Inbox(self.config.limits, self.outbox, self._woken.set)
+        self._peers = PeerLinks(site_name, self._inbox.receive, self._on_return)
+        self.watch = Watch(store, lambda: self.site)
+        self._reads = Reads(store, self.outbox, lambda: self.site, self.watch, self._peers)
+        self.metrics: Metrics | None = None
+        self.turned_at = time.monotonic()
 
     def stop(self) -> None:
         """`run` returns after the turn in progress."""
@@ -70,6 +81,7 @@ class Daemon:
         )
         listening.add_done_callback(lambda _: self.stop())
         try:
+            await self._peers.connect_to(self._peer_logins)
             while not self._stopping:
                 if self._reloading:
                     await self._reload()
@@ -77,17 +89,22 @@ class Daemon:
             await self._storage.save_soft_state(self.site)
         finally:
             self._reads.stop()
+            await self._peers.connect_to({})
             listening.cancel()
             with suppress(asyncio.CancelledError):
                 await listening
 
     def _adopt(self, config: DaemonConfig) -> None:
+        callers, logins = Callers(config.admins), peer_logins(config.peers)
+        settings = replace(
+            config.site_settings(self._site_name), account_groups=callers.foreign_accounts(config.peers)
+        )
         gc.disable()  # every object made here stays, so looking for garbage among them only takes time
         try:
-            self.site: Site = self._storage.load_site(config.site_settings(self._site_name))
+            self.site: Site = self._storage.load_site(settings)
         finally:
             gc.enable()
-        self._config, self._callers = config, Callers(config.admins)
+        self.config, self._callers, self._peer_logins = config, callers, logins
         self._clock.restart()
         logging.getLogger("broker_daemon").setLevel(config.log_level.upper())
 
@@ -100,18 +117,22 @@ class Daemon:
         except BrokerError as error:
             log.error("Kept the old settings. %s", error)
         else:
-            self._inbox.limits, self._reconnected = self._config.limits, True
+            self._inbox.limits, self._reconnected = self.config.limits, True
+            await self._peers.connect_to(self._peer_logins)
             log.info("Reloaded the settings")
 
     def _on_connection(self, is_up: bool) -> None:
         self._clock.set_listening(is_up)
         notify(f"STATUS={'Serving site ' + self._site_name if is_up else self._bus.problem}")
         if is_up:
-            self._reconnected = True
-            self._woken.set()
+            self._on_return()
             self.connected.set()
         else:
             self.connected.clear()
+
+    def _on_return(self) -> None:
+        self._reconnected = True
+        self._woken.set()
 
     async def _sleep_until(self, wake_ms: int) -> None:
         delay_s, queued_s = (wake_ms - now_ms()) / 1000, self._inbox.wait_s()
@@ -128,12 +149,20 @@ class Daemon:
         history = self._lookups.history_for(requests, self.site.recalls)
         turn = Turn(now_ms(), self._clock.read_ms(), requests, history, self._reconnected)
         self._reconnected = False
+        first_attempt_id, began = self.site.state.counters.next_attempt_id, time.monotonic()
         effects = self.site.handle(turn)
-        await self._storage.commit(effects.changes)
+        planned = time.monotonic()
+        has_written = await self._storage.commit(effects.changes)
+        self.turned_at = time.monotonic()
         self._publish(addresses, effects)
         for read in reads:
             self._reads.serve(*read)
-        is_tidy = await self._storage.tidy(self.site, self._config.keep_history_ms)
+        activity = Activity.of(self.site, effects, first_attempt_id)
+        if self.metrics:
+            commit_s = self.turned_at - planned if has_written else None
+            self.metrics.note_turn(activity, len(requests) + len(reads), planned - began, commit_s)
+        await self.watch.note(activity)
+        is_tidy = await self._storage.tidy(self.site, self.config.keep_history_ms)
         return effects.wake_ms if is_tidy else min(effects.wake_ms, turn.now_ms + 20)
 
     def _take_requests(self) -> tuple[list[Address], list[Request], list[Read]]:
@@ -158,9 +187,11 @@ class Daemon:
 
     def _publish(self, addresses: list[Address], effects: Effects) -> None:
         for receiver, channel, message in effects.messages:
-            if isinstance(message, Orders):
-                self._storage.attach(message)
-            self.outbox.send(receiver, channel, message)
+            self._lookups.attach(message)
+            if isinstance(message, FromOrigin):
+                self._peers.ask(receiver.name, message)
+            else:
+                self.outbox.send(receiver, channel, message)
         for address, (request, result, error) in zip(addresses, effects.answers, strict=True):
             if error:
                 self.outbox.refuse(address, error)

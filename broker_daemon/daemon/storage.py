@@ -6,7 +6,6 @@ from broker_daemon.core.records import Changes
 from broker_daemon.core.settings import SiteSettings
 from broker_daemon.core.site import Site
 from broker_daemon.daemon.clock import now_ms
-from broker_daemon.protocol.agents import Orders
 from broker_daemon.store.database import Store
 from broker_daemon.store.rows import SAVE_META, statements
 
@@ -27,16 +26,9 @@ class Storage:
     def load_site(self, settings: SiteSettings) -> Site:
         return Site(settings, self._lookups.snapshot(), now_ms())
 
-    async def commit(self, changes: Changes) -> None:
-        await self._store.commit(statements(changes))
-
-    def attach(self, orders: Orders) -> None:
-        for start in orders.start:
-            launch = start.launch
-            for digest in (launch.environment, launch.script):
-                if digest:
-                    orders.attachments[digest] = self._lookups.attachment(digest)
-            start.item = self._lookups.item(launch.items, start.index)
+    async def commit(self, changes: Changes) -> bool:
+        """False if there was nothing to write."""
+        return await self._store.commit(statements(changes)) > 0
 
     async def tidy(self, site: Site, keep_history_ms: int | None) -> bool:
         """Do one small piece of background work, if any is due. False while more is left."""

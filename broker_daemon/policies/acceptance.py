@@ -1,16 +1,14 @@
 """Acceptance: does this site take the job at all?"""
 
 from collections.abc import Mapping
-from typing import Annotated, Protocol
+from dataclasses import dataclass
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from broker_daemon.model.units import format_duration, parse_duration_s
+from broker_daemon.policies.transfer import Always, Chain, Expression, StartsNow, first_rejection
 from broker_daemon.policies.verdicts import ALLOW, Candidate, Reject, SiteView, Verdict
-
-
-class AcceptancePolicy(Protocol):
-    def check(self, job: Candidate, site: SiteView) -> Verdict: ...
 
 
 class Fits(Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,4 +51,39 @@ class TimeLimit(Struct, frozen=True, forbid_unknown_fields=True):
         )
 
 
-ACCEPTANCE_POLICIES: Mapping[str, type] = {"fits": Fits, "queue_limit": QueueLimit, "time_limit": TimeLimit}
+class NoForeignJobs(Struct, frozen=True, forbid_unknown_fields=True):
+    def check(self, job: Candidate, site: SiteView) -> Verdict:
+        return Reject("This site takes no foreign jobs.") if job.origin else ALLOW
+
+
+@dataclass(frozen=True)
+class Standard:
+    """Take every local job, and a foreign one if the transfer rule would run it here."""
+
+    transfer: Chain
+
+    def check(self, job: Candidate, site: SiteView) -> Verdict:
+        rejection = first_rejection(self.transfer, job, site) if job.origin else None
+        return rejection[1] if rejection else ALLOW
+
+
+class ForeignShare(Struct, frozen=True, forbid_unknown_fields=True):
+    percent: Annotated[float, Meta(ge=0, le=100)]
+
+    def check(self, job: Candidate, site: SiteView) -> Verdict:
+        if job.origin and 100 * (site.foreign_cores + site.cores(job)) > self.percent * site.size:
+            return Reject(f"Foreign jobs may hold {self.percent:g}% of the site's cores.")
+        return ALLOW
+
+
+ACCEPTANCE_POLICIES: Mapping[str, type] = {
+    "fits": Fits,
+    "queue_limit": QueueLimit,
+    "time_limit": TimeLimit,
+    "expression": Expression,
+    "standard": Standard,
+    "starts_now": StartsNow,
+    "foreign_share": ForeignShare,
+    "all": Always,
+    "no_jobs": NoForeignJobs,
+}

@@ -4,16 +4,16 @@ from typing import Any
 
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.spelling import did_you_mean, quoted
-from broker_daemon.protocol import ads, agents, jobs, shares, site, why
+from broker_daemon.protocol import ads, agents, jobs, overview, peers, shares, site, why
 from broker_daemon.protocol.envelope import Operation
 
 OPERATIONS: dict[str, Operation[Any, Any]] = {
     operation.name: operation
-    for module in (jobs, why, ads, site, shares, agents)
+    for module in (jobs, why, peers, ads, site, overview, shares, agents)
     for operation in module.OPERATIONS
 }
 # Sent often and by many, so success gets a reply only if the topic names a client.
-QUIET = frozenset({ads.UPDATE, ads.MERGE, agents.REPORT, agents.CALL_RESULT})
+QUIET = frozenset({ads.UPDATE, ads.MERGE, agents.REPORT, agents.CALL_RESULT, peers.ASK, peers.TELL})
 
 
 def operation_named(name: str) -> Operation[Any, Any]:

@@ -97,6 +97,8 @@ class JobStatus(Answer, gc=False):
     peak_memory_kb: int = 0
     tasks: dict[State, int] | None = None  # for an array
     out_of_contact: bool = False
+    site: str | None = None  # the peer that it was delegated to
+    origin: str | None = None  # the site that a foreign job came from
 
 
 class AttemptView(Answer):
@@ -118,6 +120,7 @@ class JobDetail(JobStatus):
     retries: int = 0
     resources: tuple[str, ...] = ()
     reservation: int | None = None
+    provenance: tuple[str, ...] = ()  # the sites that have owned it, in order
     attempts: tuple[AttemptView, ...] = ()
     command: tuple[str, ...] | None = None
     script: str | None = None

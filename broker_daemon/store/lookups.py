@@ -9,11 +9,22 @@ import msgspec
 from broker_daemon.collector.pages import Saved
 from broker_daemon.core.descriptions import shared, shared_spec
 from broker_daemon.core.events import Request
-from broker_daemon.core.records import Counters, History, Recall, Receipt, ReceiptKey, Snapshot, Which
+from broker_daemon.core.records import (
+    Counters,
+    GrantRecord,
+    History,
+    Recall,
+    Receipt,
+    ReceiptKey,
+    Snapshot,
+    Which,
+)
 from broker_daemon.model import indices
 from broker_daemon.model.indices import ONLY_TASK, Indices
-from broker_daemon.model.jobs import Item, Job, Task
+from broker_daemon.model.jobs import Item, Job, Launch, Task
+from broker_daemon.protocol.agents import Orders
 from broker_daemon.protocol.jobs import Offer
+from broker_daemon.protocol.peers import FromOrigin
 from broker_daemon.store import ads
 from broker_daemon.store.rows import decode_counters, decode_host, decode_job, decode_task, encode
 from broker_daemon.store.schema import NOT_ENDED
@@ -53,6 +64,9 @@ class Lookups:
             if isinstance(body := request.body, Offer) and isinstance(body.environment, str)
         }
         history.attachments = set(filter(self._has_attachment, digests))
+        for request in requests:
+            if isinstance(request.body, FromOrigin):
+                self._recall_grants(history, request.caller.principal.name, request.body)
         read: set[Recall] = set()
         while wanted := {recall for each in requests for recall in recalls(each, history)} - read:
             self._recall(history, wanted)
@@ -97,6 +111,14 @@ class Lookups:
                 tasks = history.tasks.setdefault(job_id, {})
                 tasks.update((task.index, task) for task in self.tasks(job_id, among, which))
 
+    def _recall_grants(self, history: History, site: str, message: FromOrigin) -> None:
+        sql = "SELECT job_id, refusal FROM grants WHERE site = ? AND origin_job_id = ? AND number = ?"
+        keys = [(site, grant.job_id, grant.number) for grant in message.grants]
+        for key in keys + [(site, follow.job_id, follow.number) for follow in message.follows]:
+            if row := self.database.execute(sql, key).fetchone():
+                history.grants[key] = GrantRecord(*row)
+                self._recall(history, [Recall(row[0], Which.ALL)] if row[0] else [])
+
     def _has_attachment(self, digest: str) -> bool:
         return bool(self.database.execute("SELECT 1 FROM attachments WHERE digest = ?", (digest,)).fetchone())
 
@@ -104,6 +126,24 @@ class Lookups:
         if digest is None or index is None:
             return None
         return msgspec.json.decode(self._items(digest)[index], type=Item)
+
+    def attach(self, message: object) -> None:
+        """Add the scripts, environments and items that the core knows only by their digests."""
+        if isinstance(message, Orders):
+            for start in message.start:
+                self._attach(message, start.launch)
+                start.item = self.item(start.launch.items, start.index)
+        elif isinstance(message, FromOrigin):
+            for grant in message.grants:
+                self._attach(message, grant.offer)
+                job = self.job(grant.job_id) if grant.offer.array else None
+                if job and (item := self.item(job.spec.launch.items, int(grant.offer.array or 0))):
+                    grant.offer.items = (item,)
+
+    def _attach(self, message: Orders | FromOrigin, launch: Launch | Offer) -> None:
+        for digest in (launch.environment, launch.script):
+            if isinstance(digest, str):
+                message.attachments[digest] = self.attachment(digest)
 
     def _attachment(self, digest: str) -> msgspec.Raw:
         row = self.database.execute("SELECT content FROM attachments WHERE digest = ?", (digest,)).fetchone()

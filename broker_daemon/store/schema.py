@@ -4,7 +4,7 @@ import sqlite3
 from pathlib import Path
 
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.store import ads
+from broker_daemon.store import ads, overview
 
 DATABASE_NAME = "broker.db"
 APPLICATION_ID = 0x42524B52
@@ -39,11 +39,16 @@ MIGRATIONS = (
         login TEXT NOT NULL, id TEXT NOT NULL, fingerprint INTEGER NOT NULL, answer BLOB NOT NULL,
         at_ms INTEGER NOT NULL, UNIQUE (login, id)
     );
+    CREATE TABLE grants (
+        site TEXT, origin_job_id INTEGER, number INTEGER, job_id INTEGER, refusal TEXT,
+        PRIMARY KEY (site, origin_job_id, number)
+    ) WITHOUT ROWID;
     CREATE TABLE audit (
         number INTEGER PRIMARY KEY, at_ms INTEGER NOT NULL, admin TEXT NOT NULL, operation TEXT NOT NULL,
         request TEXT NOT NULL
     );
     {ads.SCHEMA}
+    {overview.SCHEMA}
     """,
 )
 
