@@ -51,7 +51,7 @@ def _estimate(explanation: Explanation, start_ms: int) -> str:
     wait = format_duration(round(wait_s / 60) * 60 if wait_s > 600 else wait_s)
     when = f"{output.format_time(start_ms)}, in {wait}"
     if explanation.is_planned:
-        return f"Planned start: {when}, or sooner if jobs end before their limits."
+        return f"Planned start: {when} or sooner, unless the queue order puts another job first."
     if explanation.is_lower_bound:
         return f"Estimated start: after {when}, if jobs run to their limits. Many are ahead of it."
     return f"Estimated start: {when}, if jobs run to their limits."

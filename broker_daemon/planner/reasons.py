@@ -1,11 +1,13 @@
 """Puts into words what keeps a job that could run from fitting now."""
 
+from broker_daemon.model.needs import CPUS
 from broker_daemon.planner.bitsets import members, union, without
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import Shortage, place_hierarchy, room_now
 from broker_daemon.planner.hierarchy import Hierarchy
 from broker_daemon.planner.limits import Scope
 from broker_daemon.planner.matcher import Match
+from broker_daemon.planner.requests import Share
 from broker_daemon.planner.shapes import Alternative, Shape
 from broker_daemon.planner.words import amount_of, amounts_of, counted, listed, number_of
 
@@ -45,18 +47,18 @@ def _busy_hosts(cluster: Cluster, shape: Shape, alternative: Alternative) -> str
     hosts = union(match.hosts for match in matches) & cluster.hosts.open
     with_room = union(room(match.hosts, match.consumed) for match in matches)
     usable = f"the {counted(hosts.bit_count(), 'host')} that it may use"
-    if hosts.bit_count() == 1:
+    if hosts.bit_count() == 1 and not alternative.groups:
         usable = f"host {host_names(cluster, hosts)}"
     if alternative.groups:
         if place_hierarchy(Hierarchy(cluster, alternative, room), lambda _: None):
             return None
         if with_room or not matches:
-            idle = without(hosts, cluster.hosts.busy).bit_count()
-            each = amount_of("cpus", alternative.cores_on_a_host())
-            return (
-                f"The free cores do not make up {shape.needs.resources[0]}: of {usable}, "
-                f"{with_room.bit_count():,} could give {each} now, with {idle:,} idle."
-            )
+            request = f"The free cores do not make up {shape.needs.resources[0]}."
+            busy = (hosts & cluster.hosts.busy).bit_count()
+            if alternative.groups[0].cores is Share.ALL:
+                return f"{request} It needs whole hosts, and jobs run on {busy:,} of {usable}."
+            each = amount_of(CPUS, alternative.cores_on_a_host())
+            return f"{request} Of {usable}, {with_room.bit_count():,} could give {each} now."
     elif with_room or not matches:
         return None if with_room else "No open host can hold it."
     if shape.needs.exclusive:

@@ -113,7 +113,10 @@ def test_a_hierarchical_request_is_shrunk_and_keeps_its_filter_and_walltime():
     site = two_switches()
     site.submit("running", cpus=1, time=HOUR)
     why = site.dry_run(resources="{cpus=4}/host=4,walltime=3")
-    assert "of the 4 hosts that it may use, 4 could give 1 core now, with 3 idle" in said(why)
+    assert "It needs whole hosts, and jobs run on 1 of the 4 hosts that it may use." in said(why)
+    assert "Of the 4 hosts that it may use, 3 could give 4 cores now" in said(
+        site.dry_run(resources="/host=4/core=4")
+    )
     assert options(why) == ["--resources '{cpus=4}/host=3,walltime=3'"]
 
 
