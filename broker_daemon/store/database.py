@@ -13,6 +13,7 @@ from broker_daemon.config.locks import locked_folder
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.store import schema
 from broker_daemon.store.lookups import Lookups
+from broker_daemon.store.overview import RecentPast, pruning
 from broker_daemon.store.rows import Statement, write
 from broker_daemon.store.searches import Searches
 
@@ -41,11 +42,12 @@ def reporting_failure(doing: str, path: Path) -> Iterator[None]:
 
 
 class Store:
-    def __init__(self, path: Path, writer: _Writer, lookups: Lookups, searches: Searches) -> None:
+    def __init__(self, path: Path, writer: _Writer, lookups: Lookups, searcher: aiosqlite.Connection) -> None:
         self._path = path
         self._writer = writer
         self.lookups = lookups
-        self.searches = searches
+        self.searches = Searches(searcher)
+        self.recent_past = RecentPast(searcher)
 
     async def commit(self, batch: Sequence[Statement]) -> int:
         """On disk when this returns. After a failure memory is ahead of the disk, so the daemon must exit."""
@@ -63,6 +65,7 @@ class Store:
                 [(now_ms - RECEIPT_LIFETIME_MS,)],
             )
         ]
+        batch += pruning(now_ms, keep_history_ms, PRUNED_AT_ONCE)
         if keep_history_ms is not None:
             batch += [(sql, [(now_ms - keep_history_ms,)]) for sql in _PRUNE_HISTORY]
             batch += [(sql, [()]) for sql in _PRUNE_ATTACHMENTS]
@@ -101,4 +104,4 @@ async def open_store(folder: Path) -> AsyncIterator[Store]:
                 aiosqlite.connect(schema.read_only_uri(path), uri=True)
             )
             stack.push_async_callback(searcher.interrupt)
-        yield Store(path, writer, Lookups(reader), Searches(searcher))
+        yield Store(path, writer, Lookups(reader), searcher)

@@ -1,0 +1,142 @@
+// The Gantt chart: a lane for each host, with time running to the right.
+
+import { now } from "../api.js";
+import { plain, svg } from "../dom.js";
+import { counted, duration, time } from "../format.js";
+import { hostAddress, jobAddress } from "../route.js";
+import { timeMarks } from "./axis.js";
+import { pack } from "./packing.js";
+
+const AXIS_HEIGHT = 28;
+const GROUP_HEIGHT = 24;
+const LANE_GAP = 4;
+const [LEAST_LANE, MOST_LANE, ALL_LANES] = [26, 150, 620];
+const LETTER_WIDTH = 6.4;
+const LEAST_LABELLED_HEIGHT = 11;
+const MARK_SPACING = 90;
+
+export const SCHEDULE_KEYS = [
+  ["succeeded", "Succeeded"],
+  ["failed", "Failed"],
+  ["cancelled", "Cancelled"],
+  ["running", "Running"],
+  ["allowed", "Until its limit"],
+  ["planned", "Planned"],
+];
+
+/** `isMarked(bar)`, if given, picks the bars that stand out. */
+export function scheduleChart(chart, { fromMs, untilMs, width, isMarked }) {
+  const longestName = Math.max(...chart.rows.map(({ host }) => host.name.length));
+  const left = Math.min(LETTER_WIDTH * longestName + 40, width / 3.5);
+  const x = (atMs) => left + (width - left) * Math.min(Math.max((atMs - fromMs) / (untilMs - fromMs), 0), 1);
+  const height = Math.round(Math.min(Math.max(ALL_LANES / chart.rows.length, LEAST_LANE), MOST_LANE));
+  const frame = { left, width, height, x, nowMs: now(), isMarked };
+  const barsByHost = Map.groupBy(chart.bars, (bar) => bar.host);
+
+  let top = AXIS_HEIGHT;
+  let group = "";
+  const lanes = chart.rows.map(({ host, path }) => {
+    const title = path.map((value, depth) => value && `${chart.levels[depth]} ${value}`).filter(Boolean).join("  ›  ");
+    const startsGroup = title !== group;
+    group = title;
+    top += (startsGroup ? GROUP_HEIGHT : 0) + height;
+    return [
+      startsGroup && svg("text.group", { x: 0, y: top - height - 7 }, title || "other hosts"),
+      lane(host, barsByHost.get(host.name) ?? [], top - height, frame),
+    ];
+  });
+  const marks = timeMarks(fromMs, untilMs, (width - left) / MARK_SPACING);
+  return svg(
+    "svg.schedule",
+    { viewBox: `0 0 ${width} ${top}`, role: "group", "aria-label": "Jobs on each host over time" },
+    svg("path.grid", { d: marks.map(({ atMs }) => `M${x(atMs).toFixed(1)} ${AXIS_HEIGHT - 6}V${top}`).join("") }),
+    svg("g", marks.map((mark) => axisLabel(mark, frame))),
+    svg("g", lanes),
+    frame.nowMs > fromMs && frame.nowMs < untilMs && nowLine(x(frame.nowMs), top),
+  );
+}
+
+function axisLabel({ atMs, label }, { x, width, nowMs }) {
+  const room = (LETTER_WIDTH * label.length) / 2;
+  const isClear = x(atMs) + room < width && Math.abs(x(atMs) - x(nowMs)) > room + 20;
+  return isClear && svg("text.mark", { x: x(atMs).toFixed(1), y: 15 }, label);
+}
+
+const nowLine = (x, bottom) =>
+  svg(
+    "g.now",
+    { transform: `translate(${x.toFixed(1)})` },
+    svg("path", { d: `M0 18V${bottom}` }),
+    svg("rect", { x: -17, y: 3, width: 34, height: 16, rx: 8 }),
+    svg("text", { y: 15 }, "now"),
+  );
+
+function lane(host, bars, top, frame) {
+  const { left, width, nowMs } = frame;
+  const height = frame.height - LANE_GAP;
+  const spans = bars.map((bar) => {
+    const end = Math.max(bar.end_ms ?? Infinity, bar.state === "running" ? nowMs : 0);
+    return { bar, start: bar.start_ms, end, cpus: bar.cpus };
+  });
+  const about = [host.name, `${host.state}, ${host.used.cpus ?? 0} of ${counted(host.total.cpus ?? 0, "core")} in use`, host.reason];
+  return svg(
+    "g.lane",
+    { transform: `translate(0 ${top})`, "data-host": host.name },
+    svg(`rect.track.${host.state}`, { x: left, width: width - left, height }),
+    svg(
+      "a.name",
+      { href: hostAddress(host.name), "data-tip": about.filter(Boolean).join("\n") },
+      svg(`circle.${host.state}`, { cx: 5, cy: height / 2, r: 3.5 }),
+      svg("text", { x: 15, y: height / 2 }, fitted(host.name, left - 20)),
+    ),
+    pack(spans, host.total.cpus ?? 1).map((span) => jobBar(span, height, frame)),
+  );
+}
+
+function outline(bands, height, from, until) {
+  const length = Math.max(until - from - 0.7, 1).toFixed(1);
+  return bands
+    .map(([top, share]) => {
+      const thickness = share * height > 2.5 ? share * height - 0.7 : share * height;
+      return `M${from.toFixed(1)} ${(top * height).toFixed(1)}h${length}v${thickness.toFixed(1)}h-${length}z`;
+    })
+    .join("");
+}
+
+function jobBar({ bar, start, end, bands }, height, { x, nowMs, isMarked }) {
+  const kind = bar.state === "pending" ? "planned" : bar.state;
+  const [from, until] = [x(start), x(end)];
+  const [top, share] = bands.reduce((widest, band) => (band[1] > widest[1] ? band : widest));
+  const label = share * height >= LEAST_LABELLED_HEIGHT && bar.id && fitted(bar.name ?? bar.id, until - from - 10);
+  const tip = describe(bar, kind, nowMs);
+  return svg(
+    `a.bar.${kind}${isMarked && !isMarked(bar) ? ".dimmed" : ""}`,
+    { href: bar.id && jobAddress(bar.id), tabindex: -1, "data-tip": tip, "aria-label": plain(tip) },
+    kind === "running" && svg("path.allowed", { d: outline(bands, height, from, until) }),
+    (kind !== "running" || x(nowMs) > from || until > from) &&
+      svg("path", { d: outline(bands, height, from, kind === "running" ? x(nowMs) : until) }),
+    label && svg("text", { x: (from + 5).toFixed(1), y: ((top + share / 2) * height).toFixed(1) }, label),
+  );
+}
+
+function fitted(text, room) {
+  const shown = plain(text);
+  const letters = Math.floor(room / LETTER_WIDTH);
+  if (shown.length <= letters) return shown;
+  return letters >= 4 && `${shown.slice(0, letters - 1)}…`;
+}
+
+function describe(bar, kind, nowMs) {
+  const lasted = (untilMs) => duration((untilMs - bar.start_ms) / 1000);
+  const limit = bar.end_ms === null ? "no time limit" : `limit ${lasted(bar.end_ms)}`;
+  const when = {
+    running: `Started ${time(bar.start_ms)}, ${lasted(nowMs)} ago; ${limit}`,
+    planned: `Starts by ${time(bar.start_ms)}; ${limit}`,
+  };
+  const what = [bar.owner, kind, bar.tasks && counted(bar.tasks, "task"), `${counted(bar.cpus, "core")} on ${bar.host}`];
+  return [
+    bar.id ? `${bar.id}  ${bar.name ?? ""}`.replaceAll("\n", " ") : "Several short jobs",
+    what.filter(Boolean).join(" · "),
+    when[kind] ?? `${time(bar.start_ms)} to ${time(bar.end_ms)}, ${lasted(bar.end_ms)}`,
+  ].join("\n");
+}
