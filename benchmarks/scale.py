@@ -56,7 +56,7 @@ def query_times(client: Client, job_id: str) -> str:
 
 
 def add_history(database_file: Path, model_id: int, count: int) -> None:
-    """Copies of a job that really ran, ended over the six days up to yesterday, so their receipts are kept."""
+    """Copies of a job that really ran. They ended one to six days ago, so their receipts are still kept."""
     with closing(sqlite3.connect(database_file, isolation_level=None)) as database:
         lookups = Lookups(database)
         job, task, counters = lookups.job(model_id), lookups.task(model_id, 0), lookups.snapshot().counters

@@ -4,7 +4,7 @@ from broker_daemon.core.attempts import RESTORED, STOP_CAUSES, Attempts, attempt
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.roster import Host, Roster
 from broker_daemon.core.state import SiteState
-from broker_daemon.model.jobs import Attempt, State
+from broker_daemon.model.jobs import Attempt, State, Stopping
 from broker_daemon.model.needs import Grant, Needs
 from broker_daemon.model.principals import Caller
 from broker_daemon.model.units import parse_duration_s
@@ -127,6 +127,8 @@ class Reports:
         """Stop an attempt that was fenced off, but not one that only our records lack. Book either."""
         if not self._state.is_forgotten(stray.attempt):
             self._roster.orders(host).stop.append(Stop(stray.attempt, "given up as lost"))
+        elif stray.job_id in self._roster.cancelled_unseen:
+            self._roster.orders(host).stop.append(Stop(stray.attempt, STOP_CAUSES[Stopping.CANCEL]))
         elif stray.attempt in self._left:
             self._roster.orders(host).stop.append(Stop(stray.attempt, STOP_CAUSES[None]))
         elif self._adopt(host, stray):

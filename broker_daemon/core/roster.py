@@ -60,6 +60,7 @@ class Roster:
         self._planner = planner
         self._matcher = matcher
         self.hosts: dict[str, Host] = {}
+        self.cancelled_unseen: set[int] = set()  # restored jobs that a host may yet turn out to be running
         self._next_number = 0
         self._orders: dict[Host, Orders] = {}
         self._lease_s = parse_duration_s(state.settings.jobs.lease)

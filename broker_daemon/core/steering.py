@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from broker_daemon.core.attempts import Attempts, attempt_of
+from broker_daemon.core.attempts import RESTORED, Attempts, attempt_of
 from broker_daemon.core.dependencies import Dependencies, recall_for
 from broker_daemon.core.descriptions import needs_from, shared
 from broker_daemon.core.events import Handlers
@@ -120,6 +120,8 @@ class Steering:
                 self._ledger.end(job, task, State.CANCELLED, outcome, now_ms)
             else:
                 self._stop(job, task, Stopping.CANCEL)
+        if job.note == RESTORED and not chosen and _in_states(State.HELD, request):
+            self._roster.cancelled_unseen.add(job.id)
         unstarted_too = _in_states(State.HELD if job.held else State.PENDING, request)
         return (unstarted_too and self._ledger.skip(job, chosen, outcome, now_ms)) or bool(tasks)
 

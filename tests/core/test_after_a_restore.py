@@ -93,3 +93,16 @@ def test_a_command_that_was_stopped_after_the_backup_has_not_succeeded():
     attempt, _ = world.hosts["a"].running.popitem()
     world.report("a", exits=[Exit(attempt, Outcome(Reason.EXIT, 0), stopped=True)])
     assert world.job(job).state == "held"
+
+
+def test_a_job_that_was_cancelled_while_its_host_was_away_is_stopped():
+    world = Scenario().host("a")
+    job = world.submit(hold=True)
+    backup = world.database.serialize()
+    world.ask("jobs/release")
+    world.hosts["a"].is_reachable = False
+    restore(world, backup)
+    world.ask("jobs/cancel", ids=[job])
+    world.hosts["a"].is_reachable = True
+    world.report("a")
+    assert world.hosts["a"].stopped == world.hosts["a"].running.keys() != set()
