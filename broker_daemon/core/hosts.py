@@ -52,6 +52,7 @@ class HostRequests:
                     total[name] = total.get(name, 0) + amount
                 for name, amount in self._planner.used(host.number).items():
                     used[name] = used.get(name, 0) + amount
+        pools = self._state.settings.planner
         return SiteStatus(
             site=self._state.settings.name,
             version=__version__,
@@ -64,7 +65,13 @@ class HostRequests:
             used=used,
             tasks=dict(sum(self._state.ledger.tasks_by_owner().values(), Counter())),
             ads=self._ads.count,
-            queues=tuple(self._state.settings.planner.queues),
+            queues=tuple(pools.queues),
+            queue_scopes={
+                name: messages.QueueScope(queue.hosts, queue.where, queue.max_time)
+                for name, queue in pools.queues.items()
+            },
+            default_queue=pools.default_queue,
+            parallel_environments=tuple(pools.parallel_environments),
         )
 
     def _list(self, caller: Caller, request: ListHosts, now_ms: int) -> HostPage:

@@ -57,6 +57,12 @@ class Hosts(Message):
     hosts: HostNames
 
 
+class QueueScope(Answer):
+    hosts: tuple[str, ...]  # names, which may hold * and ?; none means all
+    where: str | None  # a ClassAd condition on those hosts
+    max_time: int | str | None
+
+
 class SiteStatus(Answer):
     site: str
     version: str
@@ -70,6 +76,9 @@ class SiteStatus(Answer):
     tasks: dict[State, int]  # unfinished ones
     ads: int
     queues: tuple[str, ...] = ()
+    queue_scopes: dict[str, QueueScope] = {}
+    default_queue: str | None = None
+    parallel_environments: tuple[str, ...] = ()
 
 
 class ListAudit(Message):
