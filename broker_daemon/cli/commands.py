@@ -54,6 +54,7 @@ SECTIONS: dict[str, tuple[tuple[str, str, str], ...]] = {
     ),
     "Tools": (
         ("eval", "evaluate:evaluate", "Evaluate ClassAd expressions."),
+        ("compat", "compat:app", "Install Slurm's commands and a Snakemake profile."),
         ("simulate", "simulate:simulate", "Replay workload traces."),
     ),
 }

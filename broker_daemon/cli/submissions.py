@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from broker_daemon.cli.options import OptionGroup, option
 from broker_daemon.client.offers import make_offer, wire_arguments
 from broker_daemon.client.options import JobOptions
-from broker_daemon.client.scripts import read_text_file
+from broker_daemon.client.scripts import MAX_LIST_BYTES, read_text_file
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ostext import readable, to_wire
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.jobs import Offer
 
-_MAX_LIST_BYTES = 64 * 2**20
 _LINE_PLACE = "{}"
 
 
@@ -47,37 +46,46 @@ class ManyOptions(OptionGroup):
         return self.scripts or self.commands is not None
 
     def submissions(self, words: Sequence[str], is_command: bool, options: JobOptions) -> list[Submission]:
-        self._check_usage(words)
+        self._check_usage(words, has_script=not is_command and self.commands is None)
         lines = None if self.each_line is None else [line for _, line in _lines_of(self.each_line)]
         options = {**options, "array": self._array(lines)}
         if self.commands is not None:
             return _shell_lines(self.commands, options)
         if self.scripts:
-            return [Submission(path, make_offer(**_with_script(path, options))) for path in words]
-        if not is_command:
-            options, words = _with_script(words[0], options), words[1:]
+            return [each for path in words for each in self._of_script(path, (), options, source=path)]
+        script, words = (None, words) if is_command else (words[0], words[1:])
         if lines is not None:
             words, options["items"] = _sweep(words, lines)
-        return [Submission("", make_offer(words, **options))]
+        if script is None:
+            return [Submission("", make_offer(words, **options))]
+        return self._of_script(script, words, options, source="")
 
-    def _check_usage(self, words: Sequence[str]) -> None:
+    def _of_script(
+        self, path: str, words: Sequence[str], options: JobOptions, source: str
+    ) -> list[Submission]:
+        from broker_daemon.cli.directives import script_offers  # a command does not pay for the readers
+
+        _refuse_command(path)
+        return [Submission(source, offer) for offer in script_offers(path, words, options, self.max_running)]
+
+    def _check_usage(self, words: Sequence[str], *, has_script: bool) -> None:
         if self.scripts + (self.commands is not None) + (self.each_line is not None) > 1:
             raise typer.BadParameter("Give only one of --scripts, --commands and --each-line.")
         if self.commands is not None and words:
             raise typer.BadParameter("With --commands, give no script or command.")
         if self.commands is None and not words:
             raise typer.BadParameter("Give a script, or a command after --, as in `broker submit -- date`.")
-        if self.max_running and self.array is None and self.each_line is None:
+        if self.max_running and self.array is None and self.each_line is None and not has_script:
             raise typer.BadParameter("--max-running needs --array or --each-line.")
         if self.max_running and "%" in (self.array or ""):
             raise typer.BadParameter("Give --max-running or a % in --array, not both.")
 
     def _array(self, lines: list[bytes] | None) -> str | None:
         array = f"1-{len(lines)}" if lines and self.array is None else self.array
-        return f"{array}%{self.max_running}" if self.max_running else array
+        return f"{array}%{self.max_running}" if self.max_running and array else array
 
 
-def _with_script(path: str, options: JobOptions) -> JobOptions:
+def _refuse_command(path: str) -> None:
     if program := shutil.which(path):
         is_command = not os.path.exists(path) or _is_binary(program)
         if is_command:
@@ -85,7 +93,6 @@ def _with_script(path: str, options: JobOptions) -> JobOptions:
                 f"{quoted(path)} is not a script in this folder. To run it as a command, put -- before it.",
                 Code.NOT_FOUND,
             )
-    return {**options, "script": path}
 
 
 def _is_binary(path: str) -> bool:
@@ -95,7 +102,7 @@ def _is_binary(path: str) -> bool:
 
 def _lines_of(path: str, has_remarks: bool = False) -> list[tuple[int, bytes]]:
     """The lines that are not blank, with their numbers."""
-    content = read_text_file(0 if path == "-" else path, _MAX_LIST_BYTES, "list")
+    content = read_text_file(0 if path == "-" else path, MAX_LIST_BYTES, "list")
     lines = [(number, line.strip()) for number, line in enumerate(content.splitlines(), 1) if line.strip()]
     if has_remarks:
         lines = [(number, line) for number, line in lines if not line.startswith(b"#")]

@@ -2,33 +2,35 @@
 
 import os
 from codecs import BOM_UTF8
-from typing import NamedTuple
 
-from broker_daemon.client.options import JobOptions
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ostext import readable, to_wire
 from broker_daemon.model.spelling import quoted
 
 MAX_SCRIPT_BYTES = 4 * 2**20
+MAX_LIST_BYTES = 64 * 2**20
 _LONGEST_NAME = 256
 
 
-class Script(NamedTuple):
-    text: str  # in the form of `ostext`
-    options: JobOptions  # what the file says of its job; the submitter's own options win
-
-
-def read_script(path: str | os.PathLike[str]) -> Script:
+def read_script(path: str | os.PathLike[str] | int) -> str:
+    """In the form of `ostext`."""
     content = read_text_file(path, MAX_SCRIPT_BYTES, "script")
     if not content.strip():
-        raise BrokerError(f"The script {quoted(os.fspath(path))} is empty.")
-    name = readable(to_wire(os.path.basename(path)))[:_LONGEST_NAME]
-    return Script(to_wire(content), {"name": name})
+        raise BrokerError(f"The script {_shown(path)} is empty.")
+    return to_wire(content)
+
+
+def script_name(path: str | os.PathLike[str]) -> str:
+    return readable(to_wire(os.path.basename(path)))[:_LONGEST_NAME]
+
+
+def _shown(path: str | os.PathLike[str] | int) -> str:
+    return "on stdin" if isinstance(path, int) else quoted(os.fspath(path))
 
 
 def read_text_file(path: str | os.PathLike[str] | int, max_bytes: int, what: str) -> bytes:
     """Without byte-order mark, and with Unix line ends. The other bytes stay as they are."""
-    shown = "on stdin" if isinstance(path, int) else quoted(os.fspath(path))
+    shown = _shown(path)
     try:
         with open(path, "rb", closefd=not isinstance(path, int)) as file:
             content = file.read(max_bytes + 1)

@@ -1,0 +1,165 @@
+"""The jobs of a submit file. Those that ask for the same become one array, indexed by `$(Process)`."""
+
+import os
+
+from broker_daemon.formats.description import (
+    Description,
+    Fields,
+    Reading,
+    Source,
+    job_name,
+    offer_of,
+    overridden,
+    whole_number,
+)
+from broker_daemon.formats.htcondor.commands import Commands, command_name, job_fields, shapes_job, vet
+from broker_daemon.formats.htcondor.launch import Launch, launch_of, needs_copying
+from broker_daemon.formats.htcondor.macros import CLUSTER, Macros, truth_of
+from broker_daemon.formats.htcondor.statements import Statements
+from broker_daemon.formats.settings import Setting, Warnings
+from broker_daemon.model import indices
+from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.jobs import Item
+from broker_daemon.model.spelling import quoted
+from broker_daemon.model.templates import literal
+
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "JULIA_NUM_THREADS",
+    "GOMAXPROCS",
+)
+_ALWAYS = dict.fromkeys(_THREAD_COUNTS, "%{cpus}")
+_TAKEN_BY_LAUNCHES = ("directory", "stdout", "stderr", "stdin")
+
+
+class _Group:
+    def __init__(self, commands: Commands, source: Source) -> None:
+        self.commands = commands
+        self.fields = job_fields(commands, source)
+        self.launches: dict[int, Launch] = {}  # by process number
+
+
+def read(source: Source) -> Reading:
+    if "array" in source.overrides:
+        raise BrokerError(
+            f"{source.name} is a submit file, so its `queue` statement says what the tasks are."
+        )
+    macros, warnings = Macros(source), Warnings()
+    for argument in source.arguments:
+        name, equals, value = argument.partition("=")
+        if not equals:
+            raise BrokerError(f"{quoted(argument)} is not NAME=VALUE, which is all that a submit file takes.")
+        macros.define(name.strip(), value.strip(), "the command line")
+    groups = _groups(source, macros, warnings)
+    for name, setting in macros.settings.items():
+        if name not in macros.used and not command_name(name):
+            warnings.ignore(setting, "it is not a submit command, and nothing refers to it")
+    is_array = sum(len(group.launches) for group in groups) > 1
+    return Reading([_describe(group, source, is_array) for group in groups], list(warnings))
+
+
+def _groups(source: Source, macros: Macros, warnings: Warnings) -> list[_Group]:
+    statements = Statements(source, macros)
+    groups: dict[tuple[tuple[str, str], ...], _Group] = {}
+    for process in statements.run(source.path, source.text):
+        commands = _commands(macros)
+        vet(commands, warnings)
+        key = tuple((name, setting.value) for name, setting in commands.items() if shapes_job(name))
+        if key not in groups:
+            groups[key] = _Group(commands, source)
+        groups[key].launches[process] = launch_of(commands, source)
+    if not groups:
+        cause = "queues no jobs: its list is empty" if statements.queue_count else "has no `queue` statement"
+        raise BrokerError(f"{source.name} {cause}.")
+    return list(groups.values())
+
+
+def _commands(macros: Macros) -> Commands:
+    """A `queue` statement's own variables are commands too, as in `queue arguments from FILE`."""
+    commands = {}
+    live = {
+        name: Setting(name, value, name, "queue") for name, value in macros.live.items() if command_name(name)
+    }
+    for macro, setting in (macros.settings | live).items():
+        name = command_name(macro)
+        if name and "$" in setting.value:
+            setting = setting._replace(value=setting.parsed(macros.expand).strip())
+            if "$$(" in setting.value and not name.startswith("my."):
+                raise setting.refusal("$$() is not filled in from the host's ad")
+        if name and setting.value:
+            commands[name] = setting
+    return commands
+
+
+def _describe(group: _Group, source: Source, is_array: bool) -> Description:
+    launches = list(group.launches.values())
+    first = launches[0]
+    script = _copied_script(group, source)
+    if any(launch.uses_job_id or launch.directory != first.directory for launch in launches):
+        if script is not None:
+            raise group.commands["executable"].refusal("make it executable, with Unix line ends")
+        launches = [launch.through_shell() for launch in launches]
+    own = group.fields | _launch_fields(launches, script)
+    own["name"] = own["name"] or job_name(os.path.basename(first.program).replace(CLUSTER, ""))
+    if is_array:
+        limit = group.commands.get("max_materialize")
+        listed = indices.format_indices(indices.from_sorted(group.launches))
+        own["array"] = f"{listed}%{limit.parsed(whole_number)}" if limit else listed
+    overrides = {name: value for name, value in source.overrides.items() if name not in _TAKEN_BY_LAUNCHES}
+    fields = overridden(own, overrides)
+    inherited = fields.get("environment") or {}
+    return Description(
+        offer_of(fields, {name: count for name, count in _ALWAYS.items() if name not in inherited})
+    )
+
+
+def _copied_script(group: _Group, source: Source) -> str | None:
+    """HTCondor copies the executable and makes the copy executable, so many never were."""
+    commands, programs = group.commands, {launch.program for launch in group.launches.values()}
+    is_on_hosts = "transfer_executable" in commands and not commands["transfer_executable"].parsed(truth_of)
+    if is_on_hosts or "shell" in commands:
+        return None
+    with commands["executable"].blamed():
+        spoilt = [each for each in programs if CLUSTER not in each and needs_copying(source.local(each))]
+        if spoilt and len(programs) > 1:
+            raise BrokerError(f"Make {spoilt[0]} executable, with Unix line ends.")
+        return source.text_of(spoilt[0]) if spoilt else None
+
+
+def _launch_fields(launches: list[Launch], script: str | None) -> Fields:
+    """What all the launches share goes into the job, and the rest into its items."""
+    first = launches[0]
+    varying = {
+        part
+        for part in Launch._fields
+        if any(getattr(each, part) != getattr(first, part) for each in launches)
+    }
+    shared = [] if "program" in varying or script is not None else [first.program]
+    if not varying & {"program", "arguments"}:
+        shared += first.arguments
+
+    def item(launch: Launch) -> Item:
+        words = (launch.program,) * ("program" in varying) + launch.arguments
+        return Item(
+            words if varying & {"program", "arguments"} else (),
+            launch.variables if "variables" in varying else {},
+            *(
+                getattr(launch, stream) if stream in varying else None
+                for stream in ("stdout", "stderr", "stdin")
+            ),
+        )
+
+    return {
+        "script": script,
+        "command": tuple(shared),
+        "variables": {}
+        if "variables" in varying
+        else {name: literal(text) for name, text in first.variables.items()},
+        "directory": first.directory,
+        "stdout": first.stdout,
+        "stderr": first.stderr,
+        "stdin": None if "stdin" in varying else first.stdin,
+        "items": tuple(map(item, launches)) if varying else None,
+    }

@@ -1,0 +1,113 @@
+"""How one job of a submit file is started."""
+
+import os
+import re
+import shlex
+from codecs import BOM_UTF8
+from typing import NamedTuple
+
+from broker_daemon.formats.description import Source
+from broker_daemon.formats.htcondor.commands import Commands
+from broker_daemon.formats.htcondor.macros import CLUSTER
+from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.templates import literal
+
+_QUOTED_WORD = re.compile(r"(?:'[^']*'|[^\s'])+")
+
+
+class Launch(NamedTuple):
+    program: str
+    arguments: tuple[str, ...]
+    variables: dict[str, str]
+    directory: str
+    stdout: str  # templates
+    stderr: str
+    stdin: str | None
+
+    @property
+    def uses_job_id(self) -> bool:
+        return CLUSTER in "".join((self.program, self.directory, *self.arguments, *self.variables.values()))
+
+    def through_shell(self) -> "Launch":
+        """A task has no directory of its own, and no placeholders in its arguments, but a shell line can."""
+        settings = [f"{name}={value}" for name, value in self.variables.items()]
+        words = [*(["env", *settings] if settings else []), self.program, *self.arguments]
+        line = f"cd {_for_shell(self.directory)} && exec {' '.join(map(_for_shell, words))}"
+        folder = _template(self.directory)
+        stdout, stderr = os.path.join(folder, self.stdout), os.path.join(folder, self.stderr)
+        return Launch(
+            "/bin/sh", ("-c", line), {}, "/", stdout, stderr, self.stdin and os.path.join(folder, self.stdin)
+        )
+
+
+def launch_of(commands: Commands, source: Source) -> Launch:
+    def path(name: str) -> str | None:
+        return _template(commands[name].value) if name in commands else None
+
+    if "shell" in commands:
+        program, arguments = "/bin/sh", ["-c", commands["shell"].value]
+    elif "executable" in commands:
+        program = source.absolute(commands["executable"].value)
+        arguments = commands["arguments"].parsed(_arguments) if "arguments" in commands else []
+    else:
+        raise BrokerError(f"{source.name} queues a job before it names an `executable`.")
+    directory = (
+        source.absolute(commands["initialdir"].value) if "initialdir" in commands else source.directory
+    )
+    return Launch(
+        program,
+        tuple(arguments),
+        commands["environment"].parsed(_environment) if "environment" in commands else {},
+        source.overrides.get("directory", directory),
+        source.overrides.get("stdout") or path("output") or os.devnull,
+        source.overrides.get("stderr") or path("error") or os.devnull,
+        source.overrides.get("stdin") or path("input"),
+    )
+
+
+def needs_copying(path: str) -> bool:
+    """Whether it is a script that cannot be run where it is: not executable, or saved on Windows."""
+    try:
+        with open(path, "rb") as file:
+            start = file.readline(4096)
+    except PermissionError:
+        return False
+    except OSError as error:
+        raise BrokerError(f"Cannot read {path}: {error.strerror}.") from None
+    is_spoilt = start.startswith(BOM_UTF8) or start.endswith(b"\r\n")
+    return b"\0" not in start and (is_spoilt or not os.access(path, os.X_OK))
+
+
+def _template(path: str) -> str:
+    return literal(path).replace(CLUSTER, "%{job}")
+
+
+def _for_shell(word: str) -> str:
+    return '"$BROKER_JOB_ID"'.join(map(shlex.quote, word.split(CLUSTER)))
+
+
+def _arguments(text: str) -> list[str]:
+    if text.startswith('"'):
+        return _quoted_words(text)
+    if re.search(r'(?<!\\)"', text):
+        raise BrokerError("""Put double quotes round the whole value, as in "-t 'two words'".""")
+    return text.replace('\\"', '"').split()
+
+
+def _environment(text: str) -> dict[str, str]:
+    entries = _quoted_words(text) if text.startswith('"') else filter(None, map(str.lstrip, text.split(";")))
+    pairs = [entry.partition("=") for entry in entries]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise BrokerError("""Write, for example, "A=1 B='two words'".""")
+    return {name: value for name, _, value in pairs}
+
+
+def _quoted_words(text: str) -> list[str]:
+    """Inside the double quotes, single ones group, and either kind is doubled to stand for itself."""
+    inner = text[1:-1]
+    if len(text) < 2 or not text.endswith('"') or '"' in inner.replace('""', "") or inner.count("'") % 2:
+        raise BrokerError("Its quotes do not pair up. Double a quote that stands for itself.")
+    return [
+        re.sub("'((?:[^']|'')*)'", lambda found: found[1].replace("''", "'"), word)
+        for word in _QUOTED_WORD.findall(inner.replace('""', '"'))
+    ]

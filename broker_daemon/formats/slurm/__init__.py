@@ -1,0 +1,1 @@
+"""Slurm's options, as `#SBATCH` lines, `sbatch` and `srun` give them."""

@@ -1,0 +1,93 @@
+"""Which of the options of `sbatch` and `srun` are obeyed, ignored and refused."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from broker_daemon.formats.settings import NO_MAIL, Setting, Warnings, by_name
+
+T = TypeVar("T")
+
+COMMON = """
+    account|A= chdir|D= constraint|C= cpus-per-gpu= cpus-per-task|c= dependency|d= error|e= exclude|x=
+    exclusive? export= gpus|G= gpus-per-node= gpus-per-task= gres= hold|H input|i= job-name|J= licenses|L=
+    mem= mem-per-cpu= mem-per-gpu= mincpus= nice? nodefile|F= nodelist|w= nodes|N= ntasks|n= ntasks-per-gpu=
+    ntasks-per-node= tasks-per-node= open-mode= output|o= overcommit|O partition|p= prefer= priority= quiet|Q
+    reservation= signal= test-only time|t= use-min-nodes verbose|v
+    acctg-freq= bb= bbf= begin|b= cluster-constraint= clusters|M= comment= container= container-id= contiguous
+    core-spec|S= cores-per-socket= cpu-freq= deadline= delay-boot= distribution|m= extra= extra-node-info|B=
+    gid= gpu-bind= gpu-freq= gpus-per-socket= gres-flags= hint= mail-type= mail-user= mcs-label= mem-bind=
+    network= no-kill|k? ntasks-per-core= ntasks-per-socket= oversubscribe|s power= profile= propagate? qos|q=
+    reboot sockets-per-node= spread-job switches= thread-spec= threads-per-core= time-min= tmp= uid= wckey=
+"""
+BATCH = """
+    array|a= batch= export-file= get-user-env? ignore-pbs kill-on-invalid-dep= no-requeue parsable requeue
+    wait|W wait-all-nodes= wrap=
+"""
+
+IGNORED = by_name(
+    {
+        NO_MAIL: "mail-type mail-user",
+        "the broker keeps no such label": "comment extra mcs-label qos wckey",
+        "the broker chooses and binds cores, memory and GPUs itself": (
+            "accel-bind cores-per-socket cpu-bind cpu_bind extra-node-info gpu-bind gres-flags hint mem-bind "
+            "ntasks-per-core ntasks-per-socket sockets-per-node threads-per-core"
+        ),
+        "the broker places jobs itself, and fills each host with tasks in turn": (
+            "contiguous distribution network oversubscribe spread-job switches"
+        ),
+        "the broker does not tune or profile hosts": "acctg-freq cpu-freq delay-boot gpu-freq power profile",
+        "jobs get their host's resource limits": "propagate",
+        "scratch space is not counted": "tmp",
+        "the job gets its whole time limit": "time-min",
+        "a job that loses a host ends, and `scontrol requeue` always works": "requeue no-kill",
+        "a job gets its submitter's environment, or with --export=NONE a login's basic one": "get-user-env",
+    }
+)
+REFUSED = by_name(
+    {
+        "the broker has no start times or deadlines. Use --hold, or a reservation": "begin deadline",
+        "start the container in the script": "container container-id",
+        "the broker has no burst buffers. Copy the files in the script": "bb bbf",
+        "BROKER_CONFIG chooses the cluster": "clusters cluster-constraint",
+        "a job runs as its submitter": "uid gid",
+        "no cores are set aside. Use --exclusive": "core-spec thread-spec",
+        "use --gpus-per-node": "gpus-per-socket",
+        "the broker does not reboot hosts": "reboot",
+        "use --constraint": "batch",
+        "use --export": "export-file",
+    }
+)
+MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_SYNONYMS = {"tasks-per-node": "ntasks-per-node"}
+
+
+class Options(dict[str, Setting]):
+    """The last setting of each option."""
+
+    def __init__(self, *layers: Iterable[Setting]) -> None:
+        """Each layer wins over those before it: script, environment, command line."""
+        for layer in layers:
+            latest = {_SYNONYMS.get(setting.name, setting.name): setting for setting in layer}
+            memories = [latest[name] for name in MEMORY if name in latest]
+            if len(memories) > 1:
+                raise memories[1].refusal(f"it cannot go with {memories[0].spelling}. Keep one")
+            if memories:
+                self.discard(*MEMORY)
+            self.update(latest)
+
+    def discard(self, *names: str) -> None:
+        for name in names:
+            self.pop(name, None)
+
+    def text(self, name: str) -> str | None:
+        return self[name].value or None if name in self else None
+
+    def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
+        return self[name].parsed(parse) if name in self else None
+
+    def vet(self, warnings: Warnings) -> None:
+        for name, setting in self.items():
+            if name in REFUSED and (name, setting.value.lower()) != ("begin", "now"):
+                raise setting.refusal(REFUSED[name])
+            if name in IGNORED:
+                warnings.ignore(setting, IGNORED[name])
