@@ -40,7 +40,10 @@ function drawFrame() {
     html(
       "span.session",
       html("span.muted.wide-only", site?.you),
-      html(`span.badge.${outage ? "down" : site ? "live" : "idle"}`, outage ? "Disconnected" : site ? "Live" : "Connecting"),
+      html(
+        `span.badge.${outage ? "down" : site ? "live" : "idle"}`,
+        outage ? "Disconnected" : site ? "Live" : "Connecting",
+      ),
       html("button", { id: "theme", "aria-label": "Switch between light and dark", title: "Light or dark" }),
     ),
   );

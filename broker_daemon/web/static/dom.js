@@ -17,7 +17,8 @@ function filled(element, classes, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   if (classes.length) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name === "style") Object.assign(element.style, value); // the security policy forbids the attribute
+    if (name === "style")
+      Object.assign(element.style, value); // the security policy forbids the attribute
     else if (isShown(value)) element.setAttribute(name, value);
   }
   for (const child of rest.flat(Infinity).filter(isShown)) {

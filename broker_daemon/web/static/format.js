@@ -30,7 +30,12 @@ export function time(atMs) {
 /** In its two largest units, such as `2h 5m`. */
 export function duration(seconds) {
   if (seconds < 10) return `${number(Math.max(seconds, 0))}s`;
-  const units = [[DAY_S, "d"], [HOUR_S, "h"], [MINUTE_S, "m"], [1, "s"]];
+  const units = [
+    [DAY_S, "d"],
+    [HOUR_S, "h"],
+    [MINUTE_S, "m"],
+    [1, "s"],
+  ];
   const whole = Math.round(seconds);
   const first = units.findIndex(([length]) => whole >= length);
   const [[length, unit], smaller] = units.slice(first);
@@ -45,4 +50,6 @@ export function size(mebibytes) {
 
 /** As it could be pasted into a shell. */
 export const commandLine = (command) =>
-  command.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+  command
+    .map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`))
+    .join(" ");

@@ -27,8 +27,14 @@ export function listenForInput(sections) {
 function applySearch(event) {
   event.preventDefault();
   const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim() || null]);
-  const regrouped = event.target.elements.by && event.target.elements.by.value !== event.target.elements.by.defaultValue;
-  location.hash = changed({ ...Object.fromEntries(values), offset: null, page: null, ...(regrouped && { in: null }) });
+  const regrouped =
+    event.target.elements.by && event.target.elements.by.value !== event.target.elements.by.defaultValue;
+  location.hash = changed({
+    ...Object.fromEntries(values),
+    offset: null,
+    page: null,
+    ...(regrouped && { in: null }),
+  });
 }
 
 function onKey(event, sections) {
@@ -67,7 +73,11 @@ function showTip(target, x, y) {
   tip.hidden = !text;
   if (!text) return;
   const [title, ...lines] = text.split("\n");
-  render(tip, html("strong", title), lines.map((line) => html("div", line)));
+  render(
+    tip,
+    html("strong", title),
+    lines.map((line) => html("div", line)),
+  );
   const fitsBelow = y + TIP_GAP + tip.offsetHeight < innerHeight;
   tip.style.left = `${Math.max(Math.min(x + TIP_GAP, innerWidth - tip.offsetWidth - TIP_GAP), 0)}px`;
   tip.style.top = `${fitsBelow ? y + TIP_GAP : y - TIP_GAP - tip.offsetHeight}px`;

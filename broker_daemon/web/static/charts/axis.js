@@ -29,4 +29,5 @@ export function roundAmount(value) {
   return power * [2, 4, 6, 8, 10].find((factor) => factor * power >= value);
 }
 
-export const roundDuration = (seconds) => 2 * (TIME_STEPS_S.find((step) => 2 * step >= seconds) ?? DAY_S * roundAmount(seconds / DAY_S / 2));
+export const roundDuration = (seconds) =>
+  2 * (TIME_STEPS_S.find((step) => 2 * step >= seconds) ?? DAY_S * roundAmount(seconds / DAY_S / 2));

@@ -27,7 +27,10 @@ function adjoining(freeFrom, count, start) {
 
 function soonestFree(freeFrom, count, start) {
   const wait = (track) => Math.max(freeFrom[track], start);
-  return [...freeFrom.keys()].sort((a, b) => wait(a) - wait(b)).slice(0, count).sort((a, b) => a - b);
+  return [...freeFrom.keys()]
+    .sort((a, b) => wait(a) - wait(b))
+    .slice(0, count)
+    .sort((a, b) => a - b);
 }
 
 function joined(tracks) {

@@ -31,26 +31,37 @@ export function scheduleChart(chart, { fromMs, untilMs, width, isMarked }) {
   const x = (atMs) => left + (width - left) * Math.min(Math.max((atMs - fromMs) / (untilMs - fromMs), 0), 1);
   const height = Math.round(Math.min(Math.max(ALL_LANES / chart.rows.length, LEAST_LANE), MOST_LANE));
   const frame = { left, width, height, x, nowMs: now(), isMarked };
-  const barsByHost = Map.groupBy(chart.bars, (bar) => bar.host);
+  const spans = chart.bars
+    .map((bar) => spanOf(bar, frame.nowMs))
+    .filter(({ start, end }) => start < untilMs && end > fromMs);
+  const spansByHost = Map.groupBy(spans, ({ bar }) => bar.host);
 
   let top = AXIS_HEIGHT;
   let group = "";
   const lanes = chart.rows.map(({ host, path }) => {
-    const title = path.map((value, depth) => value && `${chart.levels[depth]} ${value}`).filter(Boolean).join("  ›  ");
+    const title = path
+      .map((value, depth) => value && `${chart.levels[depth]} ${value}`)
+      .filter(Boolean)
+      .join("  ›  ");
     const startsGroup = title !== group;
     group = title;
     top += (startsGroup ? GROUP_HEIGHT : 0) + height;
     return [
       startsGroup && svg("text.group", { x: 0, y: top - height - 7 }, title || "other hosts"),
-      lane(host, barsByHost.get(host.name) ?? [], top - height, frame),
+      lane(host, spansByHost.get(host.name) ?? [], top - height, frame),
     ];
   });
   const marks = timeMarks(fromMs, untilMs, (width - left) / MARK_SPACING);
   return svg(
     "svg.schedule",
     { viewBox: `0 0 ${width} ${top}`, role: "group", "aria-label": "Jobs on each host over time" },
-    svg("path.grid", { d: marks.map(({ atMs }) => `M${x(atMs).toFixed(1)} ${AXIS_HEIGHT - 6}V${top}`).join("") }),
-    svg("g", marks.map((mark) => axisLabel(mark, frame))),
+    svg("path.grid", {
+      d: marks.map(({ atMs }) => `M${x(atMs).toFixed(1)} ${AXIS_HEIGHT - 6}V${top}`).join(""),
+    }),
+    svg(
+      "g",
+      marks.map((mark) => axisLabel(mark, frame)),
+    ),
     svg("g", lanes),
     frame.nowMs > fromMs && frame.nowMs < untilMs && nowLine(x(frame.nowMs), top),
   );
@@ -71,18 +82,25 @@ const nowLine = (x, bottom) =>
     svg("text", { y: 15 }, "now"),
   );
 
-function lane(host, bars, top, frame) {
-  const { left, width, nowMs } = frame;
+/** A job that outruns its limit still holds its cores. */
+function spanOf(bar, nowMs) {
+  const end = Math.max(bar.end_ms ?? Infinity, bar.state === "running" ? nowMs : 0);
+  return { bar, start: bar.start_ms, end, cpus: bar.cpus };
+}
+
+function lane(host, spans, top, frame) {
+  const { left, width, nowMs, x } = frame;
   const height = frame.height - LANE_GAP;
-  const spans = bars.map((bar) => {
-    const end = Math.max(bar.end_ms ?? Infinity, bar.state === "running" ? nowMs : 0);
-    return { bar, start: bar.start_ms, end, cpus: bar.cpus };
-  });
-  const about = [host.name, `${host.state}, ${host.used.cpus ?? 0} of ${counted(host.total.cpus ?? 0, "core")} in use`, host.reason];
+  const about = [
+    host.name,
+    `${host.state}, ${host.used.cpus ?? 0} of ${counted(host.total.cpus ?? 0, "core")} in use`,
+    host.reason,
+  ];
   return svg(
     "g.lane",
     { transform: `translate(0 ${top})`, "data-host": host.name },
-    svg(`rect.track.${host.state}`, { x: left, width: width - left, height }),
+    svg("rect.track", { x: left, width: width - left, height }),
+    host.reason && svg(`rect.closed.${host.state}`, { x: x(nowMs), width: width - x(nowMs), height }),
     svg(
       "a.name",
       { href: hostAddress(host.name), "data-tip": about.filter(Boolean).join("\n") },
@@ -107,14 +125,14 @@ function jobBar({ bar, start, end, bands }, height, { x, nowMs, isMarked }) {
   const kind = bar.state === "pending" ? "planned" : bar.state;
   const [from, until] = [x(start), x(end)];
   const [top, share] = bands.reduce((widest, band) => (band[1] > widest[1] ? band : widest));
-  const label = share * height >= LEAST_LABELLED_HEIGHT && bar.id && fitted(bar.name ?? bar.id, until - from - 10);
+  const label =
+    share * height >= LEAST_LABELLED_HEIGHT && bar.id && fitted(bar.name ?? bar.id, until - from - 10);
   const tip = describe(bar, kind, nowMs);
   return svg(
     `a.bar.${kind}${isMarked && !isMarked(bar) ? ".dimmed" : ""}`,
     { href: bar.id && jobAddress(bar.id), tabindex: -1, "data-tip": tip, "aria-label": plain(tip) },
     kind === "running" && svg("path.allowed", { d: outline(bands, height, from, until) }),
-    (kind !== "running" || x(nowMs) > from || until > from) &&
-      svg("path", { d: outline(bands, height, from, kind === "running" ? x(nowMs) : until) }),
+    svg("path", { d: outline(bands, height, from, kind === "running" ? x(nowMs) : until) }),
     label && svg("text", { x: (from + 5).toFixed(1), y: ((top + share / 2) * height).toFixed(1) }, label),
   );
 }
@@ -133,7 +151,12 @@ function describe(bar, kind, nowMs) {
     running: `Started ${time(bar.start_ms)}, ${lasted(nowMs)} ago; ${limit}`,
     planned: `Starts by ${time(bar.start_ms)}; ${limit}`,
   };
-  const what = [bar.owner, kind, bar.tasks && counted(bar.tasks, "task"), `${counted(bar.cpus, "core")} on ${bar.host}`];
+  const what = [
+    bar.owner,
+    kind,
+    bar.tasks && counted(bar.tasks, "task"),
+    `${counted(bar.cpus, "core")} on ${bar.host}`,
+  ];
   return [
     bar.id ? `${bar.id}  ${bar.name ?? ""}`.replaceAll("\n", " ") : "Several short jobs",
     what.filter(Boolean).join(" · "),

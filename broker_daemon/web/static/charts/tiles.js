@@ -6,7 +6,13 @@ const WIDTH = 240;
 const HEIGHT = 96;
 const LARGEST = 20;
 
-export const TILE_KEYS = [["tile-0", "Idle"], ["tile-2", "Partly used"], ["tile-4", "Full"], ["tile-d", "Drained"], ["tile-x", "Down"]];
+export const TILE_KEYS = [
+  ["tile-0", "Idle"],
+  ["tile-2", "Partly used"],
+  ["tile-4", "Full"],
+  ["tile-d", "Drained"],
+  ["tile-x", "Down"],
+];
 
 /** `tiles` has a character for each host. Alike squares share a path, so ten thousand are quick to draw. */
 export function tileMap(tiles, stretch = 1) {
@@ -14,7 +20,8 @@ export function tileMap(tiles, stretch = 1) {
   const columns = Math.ceil(width / Math.min(Math.sqrt((width * HEIGHT) / tiles.length), LARGEST));
   const paths = {};
   [...tiles].forEach((kind, position) => {
-    paths[kind] = `${paths[kind] ?? ""}M${position % columns} ${Math.floor(position / columns)}h.84v.84h-.84z`;
+    paths[kind] =
+      `${paths[kind] ?? ""}M${position % columns} ${Math.floor(position / columns)}h.84v.84h-.84z`;
   });
   return svg(
     "svg.tiles",

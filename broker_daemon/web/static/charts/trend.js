@@ -8,6 +8,7 @@ const TIME_MARKS = 5;
 
 /**
  * `series` are {kind, label, of: point => amount or null, shape: "area" | "line" | "bars"}.
+ * One that is drawn behind another, to stack them, gives its own part as `told`.
  * `scale` is {top: the largest amount => the top of the axis, mark and exact: amount => text}.
  */
 export function trendChart({ points, stepMs, fromMs, untilMs }, series, scale) {
@@ -18,22 +19,36 @@ export function trendChart({ points, stepMs, fromMs, untilMs }, series, scale) {
 
   const shapes = series.map(({ kind, of, shape }) => {
     const known = points.filter((point) => of(point) !== null);
-    if (shape === "bars") return svg(`path.bars.${kind}`, { d: known.map((point) => column(point.at_ms, of(point), 0.8)).join("") });
+    if (shape === "bars")
+      return svg(`path.bars.${kind}`, {
+        d: known.map((point) => column(point.at_ms, of(point), 0.8)).join(""),
+      });
     return unbroken(known, stepMs).map((stretch) => {
       const [left, right] = [x(stretch[0].at_ms), x(stretch.at(-1).at_ms + stepMs)];
       const middles = stretch.map((point) => `L${x(point.at_ms + stepMs / 2)} ${y(of(point))}`).join("");
       const line = `M${left} ${y(of(stretch[0]))}${middles}H${right}`;
-      return [shape === "area" && svg(`path.area.${kind}`, { d: `${line}V100H${left}Z` }), svg(`path.line.${kind}`, { d: line })];
+      return [
+        shape === "area" && svg(`path.area.${kind}`, { d: `${line}V100H${left}Z` }),
+        svg(`path.line.${kind}`, { d: line }),
+      ];
     });
   });
   const probes = points.map((point) => {
-    const lines = series.filter(({ of }) => of(point) !== null).map(({ label, of }) => `${label}: ${scale.exact(of(point))}`);
-    return svg("path.probe", { d: column(point.at_ms, top), "data-tip": [time(point.at_ms), ...lines].join("\n") });
+    const lines = series
+      .filter(({ of }) => of(point) !== null)
+      .map(({ label, of, told = of }) => `${label}: ${scale.exact(told(point))}`);
+    return svg("path.probe", {
+      d: column(point.at_ms, top),
+      "data-tip": [time(point.at_ms), ...lines].join("\n"),
+    });
   });
   const description = `${series.map(({ label }) => label).join(", ")} over time`;
   return html(
     "div.trend",
-    html("div.amounts", [top, top / 2, 0].map((amount) => html("span", scale.mark(amount)))),
+    html(
+      "div.amounts",
+      [top, top / 2, 0].map((amount) => html("span", scale.mark(amount))),
+    ),
     svg(
       "svg",
       { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": description },
@@ -41,7 +56,12 @@ export function trendChart({ points, stepMs, fromMs, untilMs }, series, scale) {
       svg("g", shapes),
       svg("g", probes),
     ),
-    html("div.times", timeMarks(fromMs, untilMs, TIME_MARKS).map(({ atMs, label }) => html("span", { style: { left: `${x(atMs)}%` } }, label))),
+    html(
+      "div.times",
+      timeMarks(fromMs, untilMs, TIME_MARKS).map(({ atMs, label }) =>
+        html("span", { style: { left: `${x(atMs)}%` } }, label),
+      ),
+    ),
   );
 }
 

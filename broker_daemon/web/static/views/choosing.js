@@ -14,7 +14,11 @@ export const STATE_GROUPS = {
 export const hostChoice = (query, limit) => ({
   where: query.get("where"),
   states: STATE_GROUPS[query.get("state")] ?? [],
-  levels: query.get("by")?.split(/[\s,/]+/).filter(Boolean) ?? [],
+  levels:
+    query
+      .get("by")
+      ?.split(/[\s,/]+/)
+      .filter(Boolean) ?? [],
   within: query.getAll("in"),
   offset: integer(query, "offset", 0),
   limit,
@@ -33,9 +37,17 @@ export function trail(within, levels) {
   if (!within.length) return null;
   const steps = within.map((value, depth) => [
     muted("›"),
-    link(changed({ in: within.slice(0, depth + 1), offset: null }), groupName(levels[depth] ?? "group", value)),
+    link(
+      changed({ in: within.slice(0, depth + 1), offset: null }),
+      groupName(levels[depth] ?? "group", value),
+    ),
   ]);
-  return html("nav.trail", { "aria-label": "Hierarchy" }, link(changed({ in: null, offset: null }), "All hosts"), steps);
+  return html(
+    "nav.trail",
+    { "aria-label": "Hierarchy" },
+    link(changed({ in: null, offset: null }), "All hosts"),
+    steps,
+  );
 }
 
 export const noHosts = (site) =>

@@ -16,7 +16,13 @@ export async function gantt({ query, site, width }) {
   const chart = await askOrRefusal("chart", { ...choice, ...window.request });
   const owner = query.get("owner");
   const top = [
-    heading("Gantt chart", choices("Whose jobs stand out", "owner", owner, [[null, "Everyone"], [site.you, "Mine"]])),
+    heading(
+      "Gantt chart",
+      choices("Whose jobs stand out", "owner", owner, [
+        [null, "Everyone"],
+        [site.you, "Mine"],
+      ]),
+    ),
     hostSearch(query, chart.levels),
   ];
   if (chart instanceof Problem) return [top, refusal(chart)];
@@ -42,15 +48,28 @@ export function chartCard(chart, { spanS, fromMs, untilMs }, width, isMarked, fo
   const moved = (halves) => ({ from: Math.max(Math.round(fromMs / 1000 + (halves * spanS) / 2) * 1000, 0) });
   const controls = html(
     "div.controls",
-    buttons("Move in time", [["← Earlier", moved(-1)], ["Now", { from: null }], ["Later →", moved(1)]]),
-    choices("Length of the window", "span", spanS, SPANS_S.map((span) => [span, duration(span)])),
+    buttons("Move in time", [
+      ["← Earlier", moved(-1)],
+      ["Now", { from: null }],
+      ["Later →", moved(1)],
+    ]),
+    choices(
+      "Length of the window",
+      "span",
+      spanS,
+      SPANS_S.map((span) => [span, duration(span)]),
+    ),
   );
   return card(
     null,
     null,
     html("div.card-head", legend(SCHEDULE_KEYS), controls),
     html("div.padded", scheduleChart(chart, { fromMs, untilMs, width: width - CARD_PADDING, isMarked })),
-    html("p.padded.muted", { hidden: !chart.is_partial && "" }, "Not every ended job fits. Choose a shorter window, or fewer hosts."),
+    html(
+      "p.padded.muted",
+      { hidden: !chart.is_partial && "" },
+      "Not every ended job fits. Choose a shorter window, or fewer hosts.",
+    ),
     footer,
   );
 }

@@ -37,5 +37,8 @@ function adTable(ad) {
     ["Attribute", "", ([name]) => name],
     ["Value", ".code.wraps", ([, value]) => value],
   ];
-  return table(columns, ad.toSorted(([a], [b]) => a.localeCompare(b)));
+  return table(
+    columns,
+    ad.toSorted(([a], [b]) => a.localeCompare(b)),
+  );
 }

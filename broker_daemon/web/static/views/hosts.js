@@ -2,7 +2,19 @@ import { Problem, askOrRefusal } from "../api.js";
 import { TILE_KEYS, tileMap } from "../charts/tiles.js";
 import { html } from "../dom.js";
 import { counted, number, percent, size, sum } from "../format.js";
-import { badge, card, choices, heading, hostLink, legend, meter, muted, pager, refusal, table } from "../parts.js";
+import {
+  badge,
+  card,
+  choices,
+  heading,
+  hostLink,
+  legend,
+  meter,
+  muted,
+  pager,
+  refusal,
+  table,
+} from "../parts.js";
 import { changed } from "../route.js";
 import { STATE_GROUPS, groupName, hostChoice, hostSearch, noHosts, trail } from "./choosing.js";
 
@@ -17,7 +29,10 @@ export async function hosts({ query, site, width }) {
     [name, muted(number(sum(members.map((state) => site.hosts[state] ?? 0))))],
   ]);
   const top = [
-    heading("Hosts", choices("State", "state", query.get("state"), [[null, "All"], ...states], { offset: null })),
+    heading(
+      "Hosts",
+      choices("State", "state", query.get("state"), [[null, "All"], ...states], { offset: null }),
+    ),
     hostSearch(query, map.levels),
   ];
   if (map instanceof Problem) return [top, refusal(map)];
@@ -42,7 +57,11 @@ function groups({ groups, levels, groups_left_out: leftOut }, within, width) {
       tileMap(group.tiles),
     ),
   );
-  return html("div.groups", boxes, leftOut > 0 && muted(`${counted(leftOut, "more group")}: narrow the filter.`));
+  return html(
+    "div.groups",
+    boxes,
+    leftOut > 0 && muted(`${counted(leftOut, "more group")}: narrow the filter.`),
+  );
 }
 
 const summary = (group) =>

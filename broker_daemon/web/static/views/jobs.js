@@ -1,7 +1,20 @@
 import { Problem, askOrRefusal, now } from "../api.js";
 import { html } from "../dom.js";
 import { duration, number, size, sum, time, words } from "../format.js";
-import { badge, buttons, card, choices, empty, heading, hostLinks, jobLink, muted, refusal, search, table } from "../parts.js";
+import {
+  badge,
+  buttons,
+  card,
+  choices,
+  empty,
+  heading,
+  hostLinks,
+  jobLink,
+  muted,
+  refusal,
+  search,
+  table,
+} from "../parts.js";
 import { jobAddress } from "../route.js";
 
 const PAGE = 50;
@@ -21,15 +34,34 @@ export async function jobs({ query, site }) {
   const top = [
     heading(
       array ? ["Tasks of job ", jobLink(array)] : "Jobs",
-      choices("State", "state", state, [[null, "All"], ...STATES.map((each) => [each, each])], { page: null }),
-      choices("Whose", "owner", owner, [[null, "Everyone"], [site.you, "Mine"]], { page: null }),
+      choices("State", "state", state, [[null, "All"], ...STATES.map((each) => [each, each])], {
+        page: null,
+      }),
+      choices(
+        "Whose",
+        "owner",
+        owner,
+        [
+          [null, "Everyone"],
+          [site.you, "Mine"],
+        ],
+        { page: null },
+      ),
     ),
-    search(query, [["q", "Search", "An id, or part of a name", ".grows"], ["owner", "User", "Anyone"]]),
+    search(query, [
+      ["q", "Search", "An id, or part of a name", ".grows"],
+      ["owner", "User", "Anyone"],
+    ]),
   ];
   if (page instanceof Problem) return [top, refusal(page)];
-  const steps = [["First", query.has("page") && { page: null }], ["Next", page.next_page && { page: page.next_page }]];
+  const steps = [
+    ["First", query.has("page") && { page: null }],
+    ["Next", page.next_page && { page: page.next_page }],
+  ];
   const pages = steps.some(([, changes]) => changes) && html("div.pager", buttons("Pages", steps));
-  const nothing = query.size ? empty("No job matches.") : empty("No jobs yet.", "Try `broker submit -- hostname`.");
+  const nothing = query.size
+    ? empty("No job matches.")
+    : empty("No jobs yet.", "Try `broker submit -- hostname`.");
   return [top, card(null, null, page.jobs.length ? table(COLUMNS, page.jobs) : nothing, pages)];
 }
 
@@ -37,13 +69,17 @@ export async function jobs({ query, site }) {
 export function ending(job) {
   if (job.out_of_contact) return "out of contact";
   if (!job.reason || job.state === "succeeded") return null;
-  return { exit: `exit ${job.exit_code}`, signal: `signal ${job.signal ?? ""}` }[job.reason] ?? words(job.reason);
+  return (
+    { exit: `exit ${job.exit_code}`, signal: `signal ${job.signal ?? ""}` }[job.reason] ?? words(job.reason)
+  );
 }
 
 /** An array's tasks as one bar, by state. */
 export function progress(tasks) {
   const total = sum(Object.values(tasks));
-  const present = ["succeeded", "failed", "cancelled", "running", "delegated", "pending", "held"].filter((state) => tasks[state]);
+  const present = ["succeeded", "failed", "cancelled", "running", "delegated", "pending", "held"].filter(
+    (state) => tasks[state],
+  );
   return html(
     "span.meter.stacked",
     { "data-tip": ["Tasks", ...present.map((state) => `${number(tasks[state])} ${state}`)].join("\n") },
@@ -54,7 +90,12 @@ export function progress(tasks) {
 function where(job) {
   if (!job.tasks) return hostLinks(job.hosts, 2);
   const ended = sum(["succeeded", "failed", "cancelled"].map((state) => job.tasks[state] ?? 0));
-  return html("span.use", progress(job.tasks), number(ended), muted(` / ${number(sum(Object.values(job.tasks)))}`));
+  return html(
+    "span.use",
+    progress(job.tasks),
+    number(ended),
+    muted(` / ${number(sum(Object.values(job.tasks)))}`),
+  );
 }
 
 const waited = (job) => duration(((job.started_ms ?? job.ended_ms ?? now()) - job.submitted_ms) / 1000);

@@ -8,14 +8,26 @@ const KEPT_CHARACTERS = 128 * 1024;
 
 /** Drawn at once from what has been read, since a host may be slow to answer or down. */
 export function outputCard(job, query, memory) {
-  if (job.command === null) return card("Output", null, empty("Only its owner and admins see a job's output."));
-  if (!job.started_ms) return card("Output", null, empty(job.ended_ms ? "It never started." : "It has not started."));
+  if (job.command === null)
+    return card("Output", null, empty("Only its owner and admins see a job's output."));
+  if (!job.started_ms)
+    return card("Output", null, empty(job.ended_ms ? "It never started." : "It has not started."));
   const stream = query.get("stream");
-  if (memory.output?.startedMs !== job.started_ms) memory.output = { startedMs: job.started_ms, offset: 0, text: "" };
+  if (memory.output?.startedMs !== job.started_ms)
+    memory.output = { startedMs: job.started_ms, offset: 0, text: "" };
   const output = memory.output;
   if (!output.isReading && !output.isWhole) readMore(output, job, stream === "stderr");
-  const streams = job.stderr && choices("Stream", "stream", stream, [[null, "stdout"], ["stderr", "stderr"]]);
-  return card("Output", streams, html("div", { id: "output", "data-of": `${job.id} ${stream === "stderr"}` }, content(output, job)));
+  const streams =
+    job.stderr &&
+    choices("Stream", "stream", stream, [
+      [null, "stdout"],
+      ["stderr", "stderr"],
+    ]);
+  return card(
+    "Output",
+    streams,
+    html("div", { id: "output", "data-of": `${job.id} ${stream === "stderr"}` }, content(output, job)),
+  );
 }
 
 async function readMore(output, job, stderr) {
@@ -49,6 +61,10 @@ function content({ text, isCut, isWhole, problem, decoder }, job) {
   if (!text) return empty(problem ?? (isWhole ? "It wrote nothing." : decoder ? "Nothing yet." : "Reading…"));
   // A progress bar returns to the start of its line; only its latest state is of use.
   const lines = text.split("\n").map((line) => line.replace(/\r+$/, "").split("\r").at(-1));
-  const note = problem ?? (isCut && ["Only the end is shown. ", html("code", `broker logs ${job.id}`), " prints all."]);
-  return [html("div.output", { tabindex: 0 }, html("pre", lines.join("\n"))), note && html("p.padded", muted(note))];
+  const note =
+    problem ?? (isCut && ["Only the end is shown. ", html("code", `broker logs ${job.id}`), " prints all."]);
+  return [
+    html("div.output", { tabindex: 0 }, html("pre", lines.join("\n"))),
+    note && html("p.padded", muted(note)),
+  ];
 }

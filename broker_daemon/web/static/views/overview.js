@@ -17,37 +17,85 @@ export async function overview({ query, site }) {
   const { points, step_ms: stepMs } = await ask("trend", { period_s: periodS });
   const trend = { points, stepMs, fromMs: now() - 1000 * periodS, untilMs: now() };
   const total = (field) => sum(points.map((point) => point[field]));
-  const totals = { periodS, ...Object.fromEntries(["started", "waited_s", "succeeded", "failed"].map((field) => [field, total(field)])) };
+  const totals = {
+    periodS,
+    ...Object.fromEntries(
+      ["started", "waited_s", "succeeded", "failed"].map((field) => [field, total(field)]),
+    ),
+  };
   return [
-    heading("Overview", choices("Period", "period", periodS, PERIODS_S.map((period) => [period, duration(period)]))),
+    heading(
+      "Overview",
+      choices(
+        "Period",
+        "period",
+        periodS,
+        PERIODS_S.map((period) => [period, duration(period)]),
+      ),
+    ),
     html("div.figures", figures(site, totals)),
     html(
       "div.columns.side-first",
       html("div.charts", charts(trend)),
-      html("div.stack", card("Needs attention", null, attention(site, totals)), card("Users", null, users(site))),
+      html(
+        "div.stack",
+        card("Needs attention", null, attention(site, totals)),
+        card("Users", null, users(site)),
+      ),
     ),
   ];
 }
 
 const figure = (href, label, value, note, gauge) =>
-  html("a.card.figure", { href }, html("span.muted", label), html("strong", value), html("span.muted", note), gauge);
+  html(
+    "a.card.figure",
+    { href },
+    html("span.muted", label),
+    html("strong", value),
+    html("span.muted", note),
+    gauge,
+  );
 
 function figures({ total, used, tasks, hosts }, totals) {
   const resource = (name, label, format) => {
     const [taken, all] = [used[name] ?? 0, total[name] ?? 0];
-    return figure(address("hosts"), label, percent(taken, all), `${format(taken)} of ${format(all)}`, meter(taken, all));
+    return figure(
+      address("hosts"),
+      label,
+      percent(taken, all),
+      `${format(taken)} of ${format(all)}`,
+      meter(taken, all),
+    );
   };
   const known = sum(Object.values(hosts));
   const up = known - (hosts.down ?? 0);
   const meanWait = totals.started ? `mean wait ${duration(totals.waited_s / totals.started)}` : "";
-  const others = ["held", "delegated"].filter((state) => tasks[state]).map((state) => `${number(tasks[state])} ${state}`);
+  const others = ["held", "delegated"]
+    .filter((state) => tasks[state])
+    .map((state) => `${number(tasks[state])} ${state}`);
   return [
     resource("cpus", "Cores in use", number),
     resource("memory", "Memory in use", size),
     total.gpus > 0 && resource("gpus", "GPUs in use", number),
-    figure(address("hosts"), "Hosts up", number(up), `of ${number(known)}, ${number(hosts.idle ?? 0)} idle`, meter(up, known)),
-    figure(address("jobs", { state: "running" }), "Running", number(tasks.running ?? 0), `${number(totals.started)} started in ${duration(totals.periodS)}`),
-    figure(address("jobs", { state: "pending" }), "Pending", number(tasks.pending ?? 0), [meanWait, ...others].filter(Boolean).join(" · ")),
+    figure(
+      address("hosts"),
+      "Hosts up",
+      number(up),
+      `of ${number(known)}, ${number(hosts.idle ?? 0)} idle`,
+      meter(up, known),
+    ),
+    figure(
+      address("jobs", { state: "running" }),
+      "Running",
+      number(tasks.running ?? 0),
+      `${number(totals.started)} started in ${duration(totals.periodS)}`,
+    ),
+    figure(
+      address("jobs", { state: "pending" }),
+      "Pending",
+      number(tasks.pending ?? 0),
+      [meanWait, ...others].filter(Boolean).join(" · "),
+    ),
   ];
 }
 
@@ -57,9 +105,13 @@ function charts(trend) {
     card(
       title,
       legend(series.map(({ kind, label }) => [kind, label])),
-      trend.points.length ? trendChart(trend, series, scale) : empty("No samples yet.", "The site takes one every ten seconds."),
+      trend.points.length
+        ? trendChart(trend, series, scale)
+        : empty("No samples yet.", "The site takes one every ten seconds."),
     );
-  const gpus = trend.points.some((point) => point.gpus) ? [{ kind: "gpus", label: "GPUs", of: share("gpus") }] : [];
+  const gpus = trend.points.some((point) => point.gpus)
+    ? [{ kind: "gpus", label: "GPUs", of: share("gpus") }]
+    : [];
   return [
     chart("Use", SHARES, [
       { kind: "running", label: "Cores", of: share("cpus"), shape: "area" },
@@ -71,11 +123,27 @@ function charts(trend) {
       { kind: "running", label: "Running", of: (point) => point.running },
     ]),
     chart("Wait before start", TIMES, [
-      { kind: "faint", label: "Longest", of: (point) => (point.started ? point.longest_wait_s : null), shape: "bars" },
-      { kind: "pending", label: "Mean", of: (point) => (point.started ? point.waited_s / point.started : null), shape: "bars" },
+      {
+        kind: "faint",
+        label: "Longest",
+        of: (point) => (point.started ? point.longest_wait_s : null),
+        shape: "bars",
+      },
+      {
+        kind: "pending",
+        label: "Mean",
+        of: (point) => (point.started ? point.waited_s / point.started : null),
+        shape: "bars",
+      },
     ]),
     chart("Ended", COUNTS, [
-      { kind: "succeeded", label: "All", of: (point) => point.succeeded + point.failed, shape: "bars" },
+      {
+        kind: "succeeded",
+        label: "Succeeded",
+        of: (point) => point.succeeded + point.failed,
+        told: (point) => point.succeeded,
+        shape: "bars",
+      },
       { kind: "failed", label: "Failed", of: (point) => point.failed, shape: "bars" },
     ]),
   ];
@@ -84,7 +152,11 @@ function charts(trend) {
 function users(site) {
   const rows = Object.entries(site.users);
   if (!rows.length) return empty("The queue is empty.", "Try `broker submit -- hostname`.");
-  const count = (state) => [state, ".number", ([, tasks]) => (tasks[state] ? number(tasks[state]) : muted("–"))];
+  const count = (state) => [
+    state,
+    ".number",
+    ([, tasks]) => (tasks[state] ? number(tasks[state]) : muted("–")),
+  ];
   const name = ([owner]) => [link(address("jobs", { owner }), owner), owner === site.you && muted(" you")];
   return table([["User", ".fills", name], count("running"), count("pending"), count("held")], rows);
 }

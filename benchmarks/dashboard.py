@@ -1,0 +1,143 @@
+"""How soon each view of the dashboard is drawn on a large site, and what open pages cost the daemon.
+
+python -m benchmarks.dashboard [--hosts 10000] [--jobs 100000] [--screenshots FOLDER]
+
+`broker up`, the dashboard and Chromium are real. The hosts are simulated, and their jobs never end.
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from broker_daemon.bus.mqtt import MqttBus
+from broker_daemon.client import AsyncClient
+from broker_daemon.client.offers import make_offer
+from broker_daemon.config.login import Login
+from broker_daemon.core.events import Request
+from broker_daemon.protocol.agents import HEARTBEAT_S, ORDERS_CHANNEL, Orders
+from broker_daemon.protocol.topics import from_topic, to_topic
+from broker_daemon.simulation.replay.hosts import SimulatedHost
+from tests.support.browser import chromium, dashboard
+from tests.support.sites import PersonalSite
+
+HOSTS_PER_RACK = 40
+RACKS_PER_SWITCH = 10
+IDLE_S = 15
+VIEWS = {
+    "overview": ".figure",
+    "hosts": ".group",
+    "hosts?where=Rack=?=%22r7%22": ".group",
+    "hosts?in=s3": ".group",
+    "hosts/n5000": ".facts",
+    "jobs": "tbody tr",
+    "jobs?state=running": "tbody tr",
+    "jobs?q=sweep-17": "tbody tr",
+    "jobs/{last}": ".prose",
+    "gantt": ".bar",
+    "gantt?offset=5000&span=86400": ".bar",
+}
+
+
+async def be_hosts(login: Login, count: int) -> None:
+    bus, connected = MqttBus(login), asyncio.Event()
+    hosts = {f"host.n{n}": SimulatedHost(f"n{n}", {"Cpus": 16, "Memory": 65536}) for n in range(count)}
+
+    def send(request: Request | None) -> None:
+        if request:
+            topic = from_topic(login.site, request.caller.principal, request.operation.name)
+            bus.publish(topic, msgspec.json.encode(request.body))
+
+    def obey(topic: str, payload: bytes) -> None:
+        if host := hosts.get(topic.split("/")[4]):
+            send(host.obey(msgspec.json.decode(payload, type=Orders), clock_ms()))
+
+    orders = [to_topic(login.site, "+", ORDERS_CHANNEL)]
+    listening = asyncio.create_task(bus.run(orders, obey, lambda is_up: connected.set()))
+    await connected.wait()
+    has_joined = False
+    while not listening.done():
+        for number, host in enumerate(hosts.values()):
+            ad, report = host.join(clock_ms())
+            rack = number // HOSTS_PER_RACK
+            ad.body |= {"Rack": f"r{rack}", "Switch": f"s{rack // RACKS_PER_SWITCH}"}
+            send(None if has_joined else ad)
+            send(report)
+            if number % 20 == 0:
+                await asyncio.sleep(20 * HEARTBEAT_S / count)
+        has_joined = True
+
+
+def clock_ms() -> int:
+    return int(1000 * time.monotonic())
+
+
+def run_hosts(login: Login, count: int) -> None:
+    asyncio.run(be_hosts(login, count))
+
+
+async def fill(client: AsyncClient, hosts: int, jobs: int) -> str:
+    """Returns the last job's id."""
+    async with client:
+        while (await client.status()).hosts.get("idle", 0) <= hosts:
+            await asyncio.sleep(1)
+        offers = (
+            make_offer(["true"], name=f"sweep-{n}", cpus=8, time=600 + n % 7 * 600, environment={})
+            for n in range(jobs)
+        )
+        return [accepted.id async for accepted in client.offer_many(offers)][-1]
+
+
+def cpu_share(process: psutil.Process, wait) -> float:
+    before = sum(process.cpu_times()[:2])
+    wait(IDLE_S)
+    return (sum(process.cpu_times()[:2]) - before) / IDLE_S
+
+
+def measure(site: PersonalSite, url: str, last_id: str, screenshots: Path | None) -> None:
+    daemon = psutil.Process(site.up.process.pid)
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
+        for number, (view, selector) in enumerate(VIEWS.items()):
+            times = []
+            for _ in range(3):
+                page.goto("about:blank")
+                time.sleep(1)
+                began = time.perf_counter()
+                page.goto(f"{url}#/{view.format(last=last_id)}")
+                page.wait_for_selector(selector, state="attached")
+                times.append(time.perf_counter() - began)
+            print(f"{view:32} first {times[0]:.2f} s, median {statistics.median(times):.2f} s", flush=True)
+            if screenshots:
+                page.screenshot(path=screenshots / f"large-{number}.png")
+        page.goto("about:blank")
+        unwatched = cpu_share(daemon, time.sleep)
+        for view in ("overview", "hosts", "jobs?state=running", "gantt"):
+            browser.new_page().goto(f"{url}#/{view}")
+        watched = cpu_share(daemon, lambda seconds: page.wait_for_timeout(1000 * seconds))
+    print(f"The daemon's share of a core: {unwatched:.1%} unwatched, {watched:.1%} with four views open")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, default=10_000)
+    parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument("--screenshots", type=Path)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, PersonalSite(folder, cpus=1) as site:
+        hosts = multiprocessing.Process(target=run_hosts, args=(site.login(), options.hosts), daemon=True)
+        hosts.start()
+        last_id = asyncio.run(fill(AsyncClient(site.config(), patience_s=60), options.hosts, options.jobs))
+        with dashboard(site) as served:
+            measure(site, served.url, last_id, options.screenshots)
+        hosts.kill()
+
+
+if __name__ == "__main__":
+    main()
