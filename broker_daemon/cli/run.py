@@ -149,7 +149,7 @@ def exec_(
     Inside a job, that job is meant, and no credentials are needed. Options go first.
     """
     host, words = _split_host(words or [], came_after_dashes(context), has_job=job is not None)
-    command, own_job = _command_or_shell(words, pty), enclosing_job()
+    command, own_job = _command_or_shell(words, pty), enclosing_job(job)
     variables = parsed("--env", assignments, env) or {}
     if pty and "TERM" in os.environ:
         variables.setdefault("TERM", os.environ["TERM"])
@@ -166,7 +166,7 @@ def exec_(
         ) as step:
             return await attach(step, terminal=pty, stdin=not no_input)
 
-    if own_job and job in (None, own_job):
+    if own_job:
         target = JobHost(through_agent, own_job, host)
         code = asyncio.run(_until_signalled(attend(target, os.path.abspath(chdir or "."), is_inside=True)))
     elif job:

@@ -14,7 +14,7 @@ import msgspec
 
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.protocol.agents import CALL, JobCall
-from broker_daemon.protocol.calls import LONG_POLL_S, SOCKET_VARIABLE, Call, LocalReply
+from broker_daemon.protocol.calls import LOCAL_ID_VARIABLE, LONG_POLL_S, SOCKET_VARIABLE, Call, LocalReply
 
 if TYPE_CHECKING:
     from broker_daemon.client.connection import Connection
@@ -32,12 +32,11 @@ def through_daemon(connection: "Connection") -> Route:
     return lambda request: connection.call(CALL, request, held_s=LONG_POLL_S)
 
 
-def enclosing_job() -> str | None:
-    """The id of the job that this process is part of."""
+def enclosing_job(named: str | None = None) -> str | None:
+    """The id for `through_agent` of the job that this process is part of, unless another is `named`."""
     job_id, index = os.environ.get("BROKER_JOB_ID"), os.environ.get("BROKER_TASK_ID")
-    if not job_id or SOCKET_VARIABLE not in os.environ:
-        return None
-    return f"{job_id}_{index}" if index else job_id
+    is_meant = named in (None, f"{job_id}_{index}" if index else job_id)
+    return os.environ.get(LOCAL_ID_VARIABLE) if is_meant and SOCKET_VARIABLE in os.environ else None
 
 
 async def through_agent(request: JobCall) -> dict[str, Any]:

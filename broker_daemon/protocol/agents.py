@@ -40,6 +40,12 @@ class Start(Struct, omit_defaults=True, gc=False):
     enforce_memory: bool = True
     leased: bool = False  # must be gone before the lease runs out, for it is then run elsewhere
     item: Item | None = None
+    origin_job_id: int | None = None  # of a job that another site delegated
+
+    @property
+    def users_job_id(self) -> int:
+        """The id that the job's owner knows, for its variables and file names."""
+        return self.job_id if self.origin_job_id is None else self.origin_job_id
 
 
 class Stop(Struct, array_like=True):
@@ -145,7 +151,7 @@ CALL: Operation[JobCall, dict[str, Any]] = Operation(
     JobCall,
     dict[str, Any],
     {"id": "12", "call": {"type": "read_output", "offset": 0}},
-    frozenset({Kind.USER, Kind.HOST}),
+    frozenset({Kind.USER, Kind.HOST, Kind.SITE}),
 )
 CALL_RESULT = Operation(
     "hosts/result", "Answer a relayed call.", CallResult, Empty, {"token": "9c1e", "result": {}}, HOSTS

@@ -107,6 +107,7 @@ HostCall = ReadOutput | KeepAlive | StartStep | ReadStep | WriteStep | SignalSte
 # A job reaches its own host's agent without credentials: one line of JSON each way, on the abstract
 # Unix socket that this variable names. The request is a `JobCall`.
 SOCKET_VARIABLE = "BROKER_AGENT_SOCKET"
+LOCAL_ID_VARIABLE = "BROKER_LOCAL_ID"  # the task's id at the site that runs it, for that request
 
 
 class LocalReply(Struct, omit_defaults=True):

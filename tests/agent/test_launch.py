@@ -90,6 +90,11 @@ async def test_variables_of_other_schedulers_are_given_and_not_inherited(host):
     assert await host.printed(attempt) == "n1 3 all.q@n1 UNDEFINED\n3 unset unset kept\n"
 
 
+async def test_a_delegated_job_goes_by_the_id_that_its_owner_knows(host):
+    await host.printed(host.shell("echo $BROKER_JOB_ID $BROKER_LOCAL_ID", job_id=5, origin_job_id=77))
+    assert host.output(77) == "77 5\n"
+
+
 async def test_bytes_that_are_not_utf8_reach_the_job(host, tmp_path):
     odd = to_wire(b"caf\xe9")
     launch = {"environment": "e", "stdout": odd}

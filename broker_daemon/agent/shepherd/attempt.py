@@ -195,7 +195,7 @@ class RunningAttempt:
 
     def _note(self, news: str) -> None:
         start = self._run.start
-        line = f"broker: job {task_id(start.job_id, start.index)} {news}\n".encode(errors="replace")
+        line = f"broker: job {task_id(start.users_job_id, start.index)} {news}\n".encode(errors="replace")
         if self._notes_fd is not None:
             with suppress(OSError):
                 os.write(self._notes_fd, line)

@@ -15,7 +15,7 @@ from broker_daemon.model.needs import CPUS, MEMORY, Grant
 from broker_daemon.model.ostext import from_wire
 from broker_daemon.model.templates import expand
 from broker_daemon.protocol.agents import Start
-from broker_daemon.protocol.calls import SOCKET_VARIABLE
+from broker_daemon.protocol.calls import LOCAL_ID_VARIABLE, SOCKET_VARIABLE
 
 Environment = dict[bytes, bytes]
 
@@ -74,7 +74,8 @@ class Environments:
         if start.item:
             environment.update(decode_variables(start.item.variables))
         environment.update(self._fixed)
-        environment[b"BROKER_JOB_ID"] = b"%d" % start.job_id
+        environment[b"BROKER_JOB_ID"] = b"%d" % start.users_job_id
+        environment[LOCAL_ID_VARIABLE.encode()] = task_id(start.job_id, start.index).encode()
         if start.index is not None:
             environment[b"BROKER_TASK_ID"] = b"%d" % start.index
         environment[b"BROKER_CPUS"] = b"%d" % self._own(start, CPUS)
@@ -96,8 +97,8 @@ class Environments:
 
     def _placeholders(self, start: Start, tmpdir: str) -> dict[str, str]:
         return {
-            "id": task_id(start.job_id, start.index),
-            "job": str(start.job_id),
+            "id": task_id(start.users_job_id, start.index),
+            "job": str(start.users_job_id),
             "task": str(start.index or 0),
             "name": start.name,
             "user": start.user,

@@ -50,7 +50,12 @@ def open_stream(start: Start, stream: str, host: str) -> int | None:
         return None
     path = from_wire(
         output_path(
-            template, job_id=start.job_id, index=start.index, name=start.name, user=start.user, host=host
+            template,
+            job_id=start.users_job_id,
+            index=start.index,
+            name=start.name,
+            user=start.user,
+            host=host,
         )
     )
     try:

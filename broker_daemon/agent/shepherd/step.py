@@ -25,30 +25,41 @@ from broker_daemon.protocol.calls import (
 _HELD_BYTES = 2 * MAX_PIECE_BYTES  # one piece on its way, and the next
 
 
-class _Output:
+class _Stream:
+    def __init__(self, fd: int | None, poller: Poller) -> None:
+        self.fd = fd
+        self._poller = poller
+        self._held = bytearray()
+        self._offset = 0
+        if fd is not None:
+            os.set_blocking(fd, False)
+
+    def close(self) -> None:
+        if self.fd is not None:
+            self._poller.unwatch(self.fd)
+            os.close(self.fd)
+            self.fd = None
+
+
+class _Output(_Stream):
     """What a step has written and its client has not yet confirmed. When that is full, the step waits."""
 
     def __init__(self, fd: int | None, poller: Poller) -> None:
-        self.held = bytearray()
-        self.fd = fd
-        self._offset = 0
-        self._poller = poller
+        super().__init__(fd, poller)
         self._left_after_exit: int | None = None
-        if fd is not None:
-            os.set_blocking(fd, False)
-            self.fill()
+        self.fill()
 
     def confirm(self, offset: int) -> None:
-        count = min(max(offset - self._offset, 0), len(self.held))
-        del self.held[:count]
+        count = min(max(offset - self._offset, 0), len(self._held))
+        del self._held[:count]
         self._offset += count
         self.fill()
 
     def piece(self, offset: int) -> bytes:
-        return bytes(self.held[:MAX_PIECE_BYTES]) if offset == self._offset else b""
+        return bytes(self._held[:MAX_PIECE_BYTES]) if offset == self._offset else b""
 
     def is_all_in(self, piece: bytes) -> bool:
-        return self.fd is None and len(piece) == len(self.held)
+        return self.fd is None and len(piece) == len(self._held)
 
     def note_exit(self) -> None:
         """Read what is on its way, but do not wait for background processes that share the pipe."""
@@ -57,7 +68,7 @@ class _Output:
 
     def fill(self) -> None:
         while self.fd is not None:
-            if len(self.held) >= _HELD_BYTES:
+            if len(self._held) >= _HELD_BYTES:
                 self._poller.unwatch(self.fd)
                 return
             try:
@@ -69,26 +80,16 @@ class _Output:
                 data = b""
             except OSError:  # how a terminal tells that its last user has gone
                 data = b""
-            self.held += data
+            self._held += data
             if self._left_after_exit is not None:
                 self._left_after_exit -= len(data)
             if not data or (self._left_after_exit or 0) < 0:
                 self.close()
 
-    def close(self) -> None:
-        if self.fd is not None:
-            self._poller.unwatch(self.fd)
-            os.close(self.fd)
-            self.fd = None
 
-
-class _Input:
+class _Input(_Stream):
     def __init__(self, fd: int, poller: Poller) -> None:
-        os.set_blocking(fd, False)
-        self.fd: int | None = fd
-        self._poller = poller
-        self._held = bytearray()
-        self._offset = 0
+        super().__init__(fd, poller)
         self._has_last = False
 
     def take(self, request: WriteStep) -> InputTaken | None:
@@ -119,12 +120,6 @@ class _Input:
             self._poller.unwatch(self.fd)
             if self._has_last:
                 self.close()
-
-    def close(self) -> None:
-        if self.fd is not None:
-            self._poller.unwatch(self.fd)
-            os.close(self.fd)
-            self.fd = None
 
 
 class Step:
