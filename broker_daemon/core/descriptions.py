@@ -28,6 +28,16 @@ MAX_ITEM_BYTES = 2**16
 MAX_AMOUNT = 10**9  # of MiB or seconds
 _ARRAY = re.compile(r"([^%]*)(?:%\s*([0-9]{1,9})\s*)?")
 
+# Fields that a request and a record name alike.
+_COPIED = (
+    *("cpus", "gpus", "resources", "queue", "parallel_environment"),
+    *("exclusive", "require", "rank", "reservation"),
+)
+_LAUNCH_FIELDS = (
+    *("command", "script", "environment", "directory"),
+    *("stdout", "stderr", "stdin", "append", "umask", "early_signal"),
+)
+
 T = TypeVar("T")
 
 
@@ -72,19 +82,6 @@ def needs_from(wants: Wants, base: Needs) -> Needs:
     if wants.attributes is not None:
         named["attributes"] = tuple(sorted(map(_attribute, wants.attributes.items())))
     return replace(base, **named) if named else base
-
-
-_COPIED = (
-    "cpus",
-    "gpus",
-    "resources",
-    "queue",
-    "parallel_environment",
-    "exclusive",
-    "require",
-    "rank",
-    "reservation",
-)
 
 
 def _amount(amount: int, what: str) -> int:
@@ -237,6 +234,3 @@ def offer_of(job: Job, needs: Needs, index: int) -> Offer:
         retries=spec.retries,
         retry_memory_factor=spec.retry_memory_factor,
     )
-
-
-_LAUNCH_FIELDS = ["command", "script", "environment", "directory", "stdout", "stderr", "stdin", "append", "umask", "early_signal"]

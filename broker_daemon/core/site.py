@@ -25,6 +25,7 @@ from broker_daemon.core.state import SiteState
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import State
 from broker_daemon.planner.planner import Planner
+from broker_daemon.protocol.ads import MERGE
 from broker_daemon.protocol.jobs import OFFER, Offer, OneJob, Requeue, SendSignal, Steer, Update
 from broker_daemon.protocol.why import WHY
 
@@ -169,7 +170,7 @@ class Site:
         caller, operation, now_ms = request.caller, request.operation, self.state.now_ms
         result = self._handlers[operation](caller, request.body, now_ms)
         self._dependencies.settle(now_ms)
-        if caller.is_admin and operation.once and operation is not OFFER:
+        if caller.is_admin and (operation is MERGE or (operation.once and operation is not OFFER)):
             text = msgspec.json.encode(request.body).decode()[:LONGEST_AUDIT_TEXT]
             self.state.changes.admin_actions.append(
                 AdminAction(now_ms, caller.principal.name, operation.name, text)

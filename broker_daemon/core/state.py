@@ -40,5 +40,5 @@ class SiteState:
         return any(low <= attempt_id < high for low, high in self.counters.forgotten_attempts)
 
     def when_listened(self, listened_ms: int) -> int:
-        """When to look for a deadline in listening time, which stands still while the daemon is off the bus."""
+        """When to look for a deadline in listening time, which stands still while the bus is down."""
         return self.now_ms + max(listened_ms - self.listened_ms, _SHORTEST_PAUSE_MS)

@@ -12,6 +12,7 @@ from broker_daemon.model.jobs import ENDED, Attempt, Item, Job, Outcome, Reason,
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY
 from broker_daemon.model.principals import Caller
 from broker_daemon.model.templates import output_path
+from broker_daemon.planner.requests import parse_request
 from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
 
 _NO_OUTCOME = Outcome()
@@ -96,7 +97,8 @@ class Viewer:
     def _status(self, job: Job, name: str, state: State, outcome: Outcome | None) -> JobStatus:
         needs, ending = job.spec.needs, outcome if outcome and state in ENDED else _NO_OUTCOME
         message = ending.message or _waits_for(job, state)
-        memory_mb = needs.memory_per_cpu_mb * needs.cpus if needs.memory_per_cpu_mb else needs.memory_mb
+        cpus = _fewest_cores(needs.resources) if needs.resources else needs.cpus
+        memory_mb = needs.memory_per_cpu_mb * cpus if needs.memory_per_cpu_mb else needs.memory_mb
         return JobStatus(
             name,
             job.spec.name,
@@ -108,7 +110,7 @@ class Viewer:
             message if message and self._caller.may_steer(job.owner) else None,
             (),
             needs.queue,
-            needs.cpus,
+            cpus,
             memory_mb,
             needs.gpus,
             needs.time_limit_s,
@@ -153,6 +155,10 @@ def output_paths(job: Job, task: Task | None, item: Item | None) -> tuple[str, s
         )
 
     return filled(stdout), stderr and filled(stderr)
+
+
+def _fewest_cores(requests: tuple[str, ...]) -> int:
+    return min(sum(group.fewest_cores for group in parse_request(text).groups) for text in requests)
 
 
 def _waits_for(job: Job, state: State) -> str | None:

@@ -41,7 +41,7 @@ class Callers:
         for caller in callers:
             if caller.is_admin or caller.principal.name == "root":
                 raise BrokerError(
-                    f"A peer's user is mapped to {caller.principal.name}, who is an admin. Choose another account."
+                    f"A peer's user is mapped to {caller.principal.name}, an admin. Choose another account."
                 )
         return {caller.principal.name: caller.groups for caller in callers}
 
