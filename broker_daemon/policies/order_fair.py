@@ -13,7 +13,7 @@ from broker_daemon.model.needs import CPUS, GPUS, Needs, Resources
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.jobs import Booking, Waiting
 from broker_daemon.policies.order_floods import Floods
-from broker_daemon.policies.order_history import Backlog, Guesses, Habit, limit_of
+from broker_daemon.policies.order_history import Backlog, Guesses, Habit, limit_of, named_limit_s
 from broker_daemon.policies.shares import Accounts, FairShare, Holding, factor_for
 from broker_daemon.protocol.shares import Shares
 
@@ -91,7 +91,7 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         fits = (
             job.cores <= self._cpus - self._held.cpus
             and job.needs.gpus <= self._gpus - self._held.gpus
-            and job.needs.time_limit_s is not None  # or it could keep the job that it passes waiting for ever
+            and named_limit_s(job.needs) is not None  # or the job that it passes could wait for ever
         )
         floods = self._floods
         if floods.bulk_owners and floods.is_guest(job.owner, job.cores):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from broker_daemon.model.needs import Needs
+from broker_daemon.planner.requests import time_limits_s
 
 ENDLESS_S = 86400  # stands in for the limit of a job that has none
 SHORTEST_RUN_S = 10
@@ -24,8 +25,13 @@ Kind = tuple[str, int, int]  # owner, limit and cores, where 0 is any
 Habit = tuple[Kind, float]
 
 
+def named_limit_s(needs: Needs) -> int | None:
+    """A hierarchical request may carry its own. Of moldable alternatives, the first stands for all."""
+    return time_limits_s(needs)[0] if needs.resources else needs.time_limit_s
+
+
 def limit_of(needs: Needs) -> int:
-    return needs.time_limit_s or ENDLESS_S
+    return named_limit_s(needs) or ENDLESS_S
 
 
 class Guesses:

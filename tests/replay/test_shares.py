@@ -76,6 +76,13 @@ def test_closing_most_hosts_for_a_while_does_not_stretch_the_patience():
     assert backlog.patience_s(10**7, 1000, week_s, 2000) == pytest.approx(before)
 
 
+def test_the_walltime_of_a_hierarchical_request_is_its_limit():
+    order = fair()
+    plain, hierarchical = Needs(cpus=2, time_limit_s=3600), Needs(resources=("/core=2,walltime=1",))
+    keys = [order.key(Waiting(1, "ann", (), needs, cores=2), 1000) for needs in (plain, hierarchical)]
+    assert keys[0] == pytest.approx(keys[1])
+
+
 def test_what_is_kept_stays_bounded_as_users_come_and_go():
     order = fair()
     for day in range(MAX_HABITS):
