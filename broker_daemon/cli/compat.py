@@ -67,7 +67,7 @@ def _launcher(*words: str) -> str:
 
 
 def _profile(folder: Path) -> str:
-    """Snakemake fills in braces and uses a shell to submit, only a shell for the status, and neither to cancel."""
+    """Snakemake fills in braces to submit, and uses a shell for every command but the one to cancel."""
     submit = shlex.quote(str(folder / "submit")).replace("{", "{{").replace("}", "}}")
     settings = {
         "executor": "cluster-generic",

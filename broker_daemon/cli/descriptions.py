@@ -9,14 +9,13 @@ from broker_daemon.client.following import FollowCalls
 from broker_daemon.client.offers import make_offer
 from broker_daemon.client.options import Argument, JobOptions
 from broker_daemon.client.scripts import MAX_LIST_BYTES, read_text_file
-from broker_daemon.formats.description import Description, Fields, Source
+from broker_daemon.formats.description import WHOLE_SITE, Description, Fields, Source
 from broker_daemon.model.jobs import ENDED, State
 from broker_daemon.model.ostext import to_wire
 from broker_daemon.protocol.envelope import Empty
 from broker_daemon.protocol.jobs import Offer
 from broker_daemon.protocol.site import STATUS
 
-WHOLE_SITE = "main"  # the partition of jobs that are in no queue
 UNFINISHED = tuple(state for state in State if state not in ENDED)
 _STOCK_QUEUES = (WHOLE_SITE, "default", "all.q")  # the last two come with OAR and Grid Engine
 

@@ -13,6 +13,7 @@ from broker_daemon.protocol.jobs import Offer
 Fields = dict[str, Any]  # of an `Offer`
 
 MAX_ALTERNATIVES = 16
+WHOLE_SITE = "main"  # the partition of jobs that are in no queue
 _LONGEST_NAME = 256
 _MERGED = ("variables", "attributes", "assets")
 _DISPLACES = {

@@ -28,9 +28,10 @@ from broker_daemon.planner.filters import filter_as_expression
 from broker_daemon.planner.requests import parse_request, without_walltime
 
 _TABLE = OptionTable("""
-    resource|l= array= array-param-file= queue|q= property|p= checkpoint= signal= type|t= directory|d= project=
-    name|n= anterior|a= notify= stdout|O= stderr|E= hold scanscript|S interactive|I connect|C= reservation|r=
-    resubmit= use-job-key|k export-job-key-to-file|e= import-job-key-from-file|i= import-job-key-inline=
+    resource|l= array= array-param-file= queue|q= property|p= checkpoint= signal= type|t= directory|d=
+    project= name|n= anterior|a= notify= stdout|O= stderr|E= hold scanscript|S interactive|I connect|C=
+    reservation|r= resubmit= use-job-key|k
+    export-job-key-to-file|e= import-job-key-from-file|i= import-job-key-inline=
 """)
 _REFUSED = by_name(
     {

@@ -91,6 +91,6 @@ def unread_directives(source: Source, used: set[int]) -> list[str]:
     number, line = unread[0]
     more = f", like {len(unread) - 1} more" if len(unread) > 1 else ""
     return [
-        f"{source.place(number)}: this {line.split()[0]} line is only a comment{more}. Directives are for one "
-        "scheduler, in capitals and not indented; #SBATCH and #BROKER come before the first command."
+        f"{source.place(number)}: this {line.split()[0]} line is only a comment{more}. Directives are "
+        "for one scheduler, in capitals, not indented, and (#SBATCH, #BROKER) before the first command."
     ]

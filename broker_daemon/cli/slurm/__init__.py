@@ -1,3 +1,3 @@
-"""Slurm's commands, and Snakemake's, over the client. They start without typer: workflow tools call them often."""
+"""Slurm's commands, and Snakemake's. Tools call them often, so they start without typer."""
 
 COMMANDS = ("sbatch", "squeue", "scancel", "sacct", "srun", "sinfo", "scontrol")

@@ -1,4 +1,4 @@
-"""`python -m broker_daemon.cli.slurm COMMAND ...`, which is what `broker compat install` writes launchers for."""
+"""`python -m broker_daemon.cli.slurm COMMAND ...`, as the installed launchers call it."""
 
 import gc
 import os

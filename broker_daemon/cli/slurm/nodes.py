@@ -3,10 +3,10 @@
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from broker_daemon.cli.descriptions import WHOLE_SITE
 from broker_daemon.cli.slurm.rows import NULL
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.site import SiteCalls
+from broker_daemon.formats.description import WHOLE_SITE
 from broker_daemon.model.needs import CPUS, GPUS
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.protocol.site import HostState, HostStatus

@@ -101,7 +101,7 @@ def place_anyhow(wish: Wish, shares: Mapping[str, Share]) -> list[Task]:
 
 
 class StepLocks:
-    """A file in the job's own folder, with a byte to lock for each core and GPU. A process's end frees them."""
+    """A file with a byte to lock for each of the job's cores and GPUs. A process's end frees them."""
 
     def __init__(self, folder: str, shares: Mapping[str, Share]) -> None:
         self._fd = os.open(os.path.join(folder, ".broker-steps"), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)

@@ -44,12 +44,13 @@ async def of_jobs(connection: Connection, words: list[str]) -> list[Record]:
 def _job(row: Row, detail: JobDetail) -> Record:
     job, row.detail = row.job, detail
     array = f" ArrayJobId={row.number} ArrayTaskId={row.tasks}" if row.tasks else ""
+    restarts = max((each.number - 1 for each in detail.attempts), default=0)
     record = [
         f"JobId={row.number if row.is_folded else row.id}{array} JobName={job.name}",
         _identity(job.owner),
         f"Priority={detail.priority} Nice=0 Account={row.account or NULL} QOS={NULL}",
         f"JobState={row.state} Reason={row.reason} Dependency={row.dependency or NULL}",
-        f"Requeue=1 Restarts={max((each.number - 1 for each in detail.attempts), default=0)} ExitCode={row.exit_code}",
+        f"Requeue=1 Restarts={restarts} ExitCode={row.exit_code}",
         f"RunTime={clock(row.elapsed_s)} TimeLimit={clock(job.time_limit_s)} TimeMin=N/A",
         f"SubmitTime={moment(job.submitted_ms)}",
         f"StartTime={moment(job.started_ms)} EndTime={moment(row.end_ms)} Deadline=N/A",
@@ -84,7 +85,8 @@ def _job(row: Row, detail: JobDetail) -> Record:
 def _identity(user: str) -> str:
     try:
         account = pwd.getpwnam(user)
-        return f"UserId={user}({account.pw_uid}) GroupId={grp.getgrgid(account.pw_gid).gr_name}({account.pw_gid})"
+        group = grp.getgrgid(account.pw_gid)
+        return f"UserId={user}({account.pw_uid}) GroupId={group.gr_name}({group.gr_gid})"
     except KeyError:
         return f"UserId={user}"
 

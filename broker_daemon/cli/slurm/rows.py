@@ -2,17 +2,19 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from msgspec.structs import replace
 
-from broker_daemon.cli.descriptions import UNFINISHED, WHOLE_SITE
+from broker_daemon.cli.descriptions import UNFINISHED
 from broker_daemon.cli.slurm.common import folded, listed
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.following import FollowCalls
 from broker_daemon.client.site import SiteCalls
+from broker_daemon.formats.description import WHOLE_SITE
 from broker_daemon.formats.settings import Setting
 from broker_daemon.formats.slurm.values import host_names
 from broker_daemon.model import indices
@@ -23,6 +25,7 @@ from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.jobs import JobDetail, JobStatus
 
 NULL = "(null)"
+_FEW_TASKS = 10
 CODES = {
     "PENDING": "PD",
     "RUNNING": "R",
@@ -71,18 +74,30 @@ class Row:
         self.expected_ms: int | None = None  # when it should start
         self.number, _, tasks = job.id.partition("_")
         self._tasks = tasks.strip("[]")
+        self.is_folded = tasks.endswith("]")  # it stands for all of an array's tasks that have not started
+        self.running_beside = 0  # tasks of the same array
         self._failure = _FAILURES.get(job.reason or Reason.EXIT, ("FAILED", "NonZeroExitCode"))
         self.state = self._failure[0] if job.state is State.FAILED else _STATES.get(job.state, "PENDING")
 
+    def tasks_text(self, most_spelt_out: int) -> str:
+        """Like Slurm, it writes `1,3,5` for `1-5:2` where the tasks are few."""
+        text = self._tasks
+        if ":" in text and indices.count(spans := indices.parse_indices(text)) <= most_spelt_out:
+            text = ",".join(
+                f"{first}-{last}"
+                if step == 1 and first < last
+                else ",".join(map(str, range(first, last + 1, step)))
+                for first, last, step in spans
+            )
+        return text + (f"%{self._at_once}" if self.is_folded and self._at_once else "")
+
     @property
-    def is_folded(self) -> bool:
-        """Whether it stands for several tasks of an array, none of which has started."""
-        return self.job.id.endswith("]")
+    def _at_once(self) -> int:
+        return int(((self.detail and self.detail.array) or "").partition("%")[2] or 0)
 
     @property
     def tasks(self) -> str:
-        array = self.detail.array or "" if self.detail and self.is_folded else ""
-        return self._tasks + "".join(array.partition("%")[1:])
+        return self.tasks_text(_FEW_TASKS)
 
     @property
     def id(self) -> str:
@@ -99,9 +114,7 @@ class Row:
             )
         if job.message:
             return "Dependency"
-        detail = self.detail
-        running = (detail.tasks or {}).get(State.RUNNING, 0) if detail else 0
-        if self.tasks.endswith(f"%{running}"):
+        if self._at_once and self.running_beside >= self._at_once:
             return "JobArrayTaskLimit"
         return "Resources" if self.is_next else "Priority"
 
@@ -150,12 +163,14 @@ class Row:
 
     @property
     def directory(self) -> str | None:
-        return self.detail and self.detail.directory
+        return self.detail.directory if self.detail else None
 
     @property
     def command(self) -> str | None:
         detail = self.detail
-        return detail and " ".join([detail.name] * (detail.script is not None) + list(detail.command or ()))
+        if detail is None or detail.command is None:
+            return None
+        return " ".join(detail.command if detail.script is None else (detail.name, *detail.command))
 
     @property
     def dependency(self) -> str | None:
@@ -228,11 +243,7 @@ class Selection:
         )
         jobs, site = await asyncio.gather(listing, SiteCalls(connection).status())
         rows = [Row(job, site.default_queue) for job in jobs]
-        free_to_start = [
-            row for row in reversed(rows) if row.job.state is State.PENDING and not row.job.message
-        ]
-        for row in {row.partition: row for row in free_to_start}.values():
-            row.is_next = True
+        _relate(rows)
         rows = list(filter(self._admits, rows))
         await _add_details(connection, rows, of_all=with_details or bool(self.accounts))
         return [row for row in rows if not self.accounts or row.account in self.accounts]
@@ -247,16 +258,31 @@ class Selection:
         )
 
 
-async def _add_details(connection: Connection, rows: list[Row], *, of_all: bool) -> None:
-    """Without `of_all`, only what ids and numbers of hosts need."""
+def _relate(rows: list[Row]) -> None:
+    running = Counter(row.number for row in rows if row.state == "RUNNING")
+    partitions_seen = set()
+    for row in rows:
+        row.running_beside = running[row.number]
+        if row.job.state is State.PENDING and not row.job.message:
+            row.is_next = row.partition not in partitions_seen
+            partitions_seen.add(row.partition)
 
-    async def add(number: str, alike: list[Row]) -> None:
-        detail = await FollowCalls(connection).show(number)
+
+async def _add_details(connection: Connection, rows: list[Row], *, of_all: bool) -> None:
+    """Without `of_all`, only what the ids and numbers of hosts of waiting jobs need."""
+
+    async def add(alike: list[Row]) -> None:
+        waiting = [row for row in alike if row.state == "PENDING"]
+        # An array's only waiting task is still written as a range, unless it has run before.
+        lone = waiting[0] if len(waiting) == 1 and waiting[0].tasks and not waiting[0].is_folded else None
+        detail = await FollowCalls(connection).show(lone.id if lone else alike[0].number)
         for row in alike:
             row.detail = detail
+        if lone and not detail.attempts:
+            lone.is_folded = True
 
     by_job: dict[str, list[Row]] = {}
     for row in rows:
-        if of_all or row.is_folded or (row.state == "PENDING" and row.job.cpus > 1):
+        if of_all or row.is_folded or (row.state == "PENDING" and (row.tasks or row.job.cpus > 1)):
             by_job.setdefault(row.number, []).append(row)
-    await asyncio.gather(*(add(number, alike) for number, alike in by_job.items()))
+    await asyncio.gather(*map(add, by_job.values()))

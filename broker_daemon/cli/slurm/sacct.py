@@ -14,7 +14,6 @@ from broker_daemon.cli.slurm.rows import Row, Selection
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.times import to_ms
 from broker_daemon.formats.settings import Setting
-from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.spelling import did_you_mean, quoted
 
@@ -33,14 +32,7 @@ _UNITS_S = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week"
 
 def _id(row: Row) -> str:
     """Tools read lists and ranges here, but not steps."""
-    tasks, percent, at_once = row.tasks.partition("%")
-    if ":" not in tasks or indices.count(spans := indices.parse_indices(tasks)) > _MOST_LISTED_TASKS:
-        return row.id
-    parts = (
-        f"{first}-{last}" if step == 1 and first < last else ",".join(map(str, range(first, last + 1, step)))
-        for first, last, step in spans
-    )
-    return f"{row.number}_[{','.join(parts)}{percent}{at_once}]"
+    return f"{row.number}_[{row.tasks_text(_MOST_LISTED_TASKS)}]" if row.is_folded else row.id
 
 
 def _cpu_time(row: Row) -> str:

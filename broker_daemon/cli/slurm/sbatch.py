@@ -22,8 +22,8 @@ from broker_daemon.protocol.why import DRY_RUN
 
 # Each of these options is also read from the variable SBATCH_NAME.
 _FROM_VARIABLES = """
-    account constraint cpus-per-gpu error exclusive export gpus gpus-per-node gpus-per-task gres input job-name
-    mem-per-cpu mem-per-gpu open-mode output overcommit partition qos reservation signal wait
+    account constraint cpus-per-gpu error exclusive export gpus gpus-per-node gpus-per-task gres input
+    job-name mem-per-cpu mem-per-gpu open-mode output overcommit partition qos reservation signal wait
 """
 _VARIABLES = {
     **{f"SBATCH_{name.upper().replace('-', '_')}": name for name in _FROM_VARIABLES.split()},

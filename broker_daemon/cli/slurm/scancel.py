@@ -13,8 +13,8 @@ from broker_daemon.formats.settings import Setting
 from broker_daemon.model.errors import BrokerError
 
 _OPTIONS = """
-    account|A= batch|b ctld full|f hurry|H jobname= me name|n= nodelist|w= partition|p= quiet|Q signal|s= state|t=
-    user|u= verbose|v
+    account|A= batch|b ctld full|f hurry|H jobname= me name|n= nodelist|w= partition|p= quiet|Q
+    signal|s= state|t= user|u= verbose|v
 """
 _FILTER_NAMES = {"account", "jobname", "me", "name", "nodelist", "partition", "state", "user"}
 

@@ -76,7 +76,7 @@ def _show(words: list[str], *, on_one_line: bool) -> int:
 async def _update(connection: Connection, words: list[str]) -> Steered:
     words = ["=".join(words[:2]), *words[2:]] if words and "=" not in words[0] else words
     values = {name.lower(): value for name, _, value in (word.partition("=") for word in words)}
-    ids = common.job_ids([values.pop("jobid", None) or values.pop("job", "")])
+    ids = common.job_ids([values.pop("jobid", "") or values.pop("job", "")])
     if not ids or not values:
         raise BrokerError(
             "Write update JobId=ID KEY=VALUE. For hosts, use `broker drain` and `broker resume`."
@@ -95,7 +95,7 @@ async def _update(connection: Connection, words: list[str]) -> Steered:
             changes["time"] = time_limit_s(value)
         else:
             raise BrokerError(
-                f"{quoted(f'{name}={value}')} is not supported. JobName, Partition, MinMemoryNode, Nice and a "
-                "finite TimeLimit are, and `broker update` changes more."
+                f"{quoted(f'{name}={value}')} is not supported. JobName, Partition, MinMemoryNode, Nice "
+                "and a finite TimeLimit are, and `broker update` changes more."
             )
     return await JobCalls(connection).update(ids, **changes)

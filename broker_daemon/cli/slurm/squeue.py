@@ -1,6 +1,7 @@
 """`squeue`."""
 
 import asyncio
+import math
 from datetime import datetime, timedelta
 
 from broker_daemon.cli import output
@@ -17,8 +18,8 @@ from broker_daemon.model.jobs import State
 
 RECENT = timedelta(minutes=5)  # how long Slurm, by default, still lists a job that has ended
 _OPTIONS = """
-    account|A= all|a array|r format|o= Format|O= iterate|i= jobs|j? local long|l me name|n= noconvert noheader|h
-    nodelist|w= only-job-state partition|p= sort|S= start states|t= user|u= users=
+    account|A= all|a array|r format|o= Format|O= iterate|i= jobs|j? local long|l me name|n=
+    noconvert noheader|h nodelist|w= only-job-state partition|p= sort|S= start states|t= user|u= users=
 """
 _FORMAT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG_FORMAT = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
@@ -123,12 +124,17 @@ async def _rows(
     selection.states = selection.states or ({"PENDING"} if "start" in flags else UNFINISHED_STATES)
     selection.ended_since = datetime.now() - RECENT
     rows = await selection.rows(connection, with_details=table.shows(_FROM_DETAILS))
-    rows.sort(key=lambda row: (row.partition, CODES[row.state], row.job.state is State.HELD))
+    rows.sort(key=lambda row: (row.partition, CODES[row.state], _place_of_held(row)))
     for row in [row for row in rows if row.job.state is State.PENDING][
         : _MOST_ESTIMATES * ("start" in flags)
     ]:
         row.expected_ms = (await WhyCalls(connection).why(row.number)).estimated_start_ms
     return [task for row in rows for task in row.unfolded()] if "array" in flags else rows
+
+
+def _place_of_held(row: Row) -> float:
+    """After the others, and the newest first."""
+    return -int(row.number) if row.job.state is State.HELD else -math.inf
 
 
 async def _is_recent(connection: Connection, ids: list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Running the tasks of one `srun`, and passing on their input, output and signals."""
+"""Starting the tasks of one `srun`, each with its variables and files."""
 
 import asyncio
 import getpass
@@ -6,12 +6,14 @@ import math
 import os
 import signal
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from itertools import groupby
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from broker_daemon.cli.slurm import common
+from broker_daemon.cli.slurm.crew import Crew, Outlet, exit_code
 from broker_daemon.cli.slurm.placement import Task
 from broker_daemon.client.host_calls import JobHost
 from broker_daemon.client.steps import Step, running_step
@@ -20,11 +22,10 @@ from broker_daemon.formats.description import whole_number
 from broker_daemon.formats.slurm import values
 from broker_daemon.formats.slurm.job import appends
 from broker_daemon.formats.slurm.options import Options
-from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import Selector
 from broker_daemon.model.indices import format_indices, from_sorted
 from broker_daemon.model.templates import output_path
-from broker_daemon.protocol.calls import MAX_PIECE_BYTES, StepEnd, StepOutput
+from broker_daemon.protocol.calls import StepEnd
 
 # These differ from host to host, so each task gets its own host's.
 _OF_THE_HOST = ("BROKER_HOST", "BROKER_AGENT", "BROKER_CPUS", "BROKER_ATTEMPT", "SLURM_CPUS_ON_NODE")
@@ -46,41 +47,31 @@ class Launch(NamedTuple):
 async def run_tasks(launch: Launch, tasks: list[Task]) -> int:
     """Gives the highest exit code."""
     options, has_terminal = launch.options, "pty" in launch.options
+    source = options.text("input") or ("0" if has_terminal else "all")  # all, none, a rank or a file
+    stops_on_failure = options.parsed("kill-on-bad-exit", lambda text: whole_number(text or "1", 0))
     async with AsyncExitStack() as exits:
         files = _Files(launch, exits)
-        outlets = [
-            [files.outlet(name, rank, task) for name in ("output", "error")]
-            for rank, task in enumerate(tasks)
-        ]
-        width = len(str(len(tasks) - 1))
-        labels = [f"{rank:{width}}: ".encode() * ("label" in options) for rank in range(len(tasks))]
-        source = options.text("input") or ("0" if has_terminal else "all")
-        stdin = (
-            None
-            if source in ("all", "none") or source.isdecimal()
-            else exits.enter_context(open(source, "rb"))
-        )
-        starts = [exits.enter_async_context(_start(launch, tasks, rank)) for rank in range(len(tasks))]
-        steps = []
-        for outcome in await asyncio.gather(*starts, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            steps.append(outcome)
+        outlets = [files.outlets(rank, task, len(tasks)) for rank, task in enumerate(tasks)]
+        file = None if source in ("all", "none") or source.isdecimal() else files.to_read(source)
+        steps = await _start_all(launch, tasks, exits)
         readers = [step for rank, step in enumerate(steps) if not source.isdecimal() or rank == int(source)]
-        crew = _Crew(
-            steps,
-            readers,
-            bool(options.parsed("kill-on-bad-exit", lambda text: whole_number(text or "1", 0))),
-        )
-        chores = [crew.pump(rank, outlets[rank], labels[rank]) for rank in range(len(steps))]
-        chores += [step.write(b"", last=True) for step in steps if step not in readers]
-        for chore in [*chores, *([crew.feed(stdin)] if stdin else [])]:
-            exits.callback(asyncio.ensure_future(crew.guard(chore)).cancel)
-        crew.takes_input = stdin is None
-        code = await attach(crew, terminal=has_terminal, stdin=stdin is None and source != "none")
+        crew = Crew(steps, readers, outlets, file, stops_on_failure=bool(stops_on_failure))
+        exits.callback(crew.close)
+        code = await attach(crew, terminal=has_terminal, stdin=file is None and source != "none")
     if "quiet" not in options:
         common.tell("srun: error", _failures(tasks, crew.ends))
     return code
+
+
+async def _start_all(launch: Launch, tasks: list[Task], exits: AsyncExitStack) -> list[Step]:
+    """Every start is seen through, so that `exits` can end those that worked if another did not."""
+    starts = [exits.enter_async_context(_start(launch, tasks, rank)) for rank in range(len(tasks))]
+    steps = []
+    for outcome in await asyncio.gather(*starts, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        steps.append(outcome)
+    return steps
 
 
 def _start(launch: Launch, tasks: list[Task], rank: int) -> AbstractAsyncContextManager[Step]:
@@ -123,10 +114,21 @@ class _Files:
         self._open: dict[str, BinaryIO] = {}
         mode = launch.options.parsed("open-mode", appends)
         # A job that runs again keeps its output.
-        self._keeps = mode or (mode is None and os.environ.get("SLURM_OPEN_MODE") == "a")
-        self._keeps = self._keeps or (mode is None and "SLURM_RESTART_COUNT" in os.environ)
+        self._keeps = {"SLURM_OPEN_MODE", "SLURM_RESTART_COUNT"} & os.environ.keys() if mode is None else mode
 
-    def outlet(self, name: str, rank: int, task: Task) -> BinaryIO | None:
+    def to_read(self, path: str) -> BinaryIO:
+        return self._exits.enter_context(Path(path).open("rb"))
+
+    def outlets(self, rank: int, task: Task, task_count: int) -> tuple[Outlet, Outlet]:
+        has_labels = "label" in self._launch.options
+        label = f"{rank:{len(str(task_count - 1))}}: ".encode() if has_labels else b""
+        by_line = (has_labels or task_count > 1) and "pty" not in self._launch.options
+        stdout, stderr = (
+            Outlet(self._file(name, rank, task), label, by_line) for name in ("output", "error")
+        )
+        return stdout, stderr
+
+    def _file(self, name: str, rank: int, task: Task) -> BinaryIO | None:
         """None for the stream of `srun` itself."""
         launch = self._launch
         pattern = launch.options.text(name) or launch.options.text("output") or "all"
@@ -150,96 +152,14 @@ class _Files:
         return self._open[path]
 
 
-class _Crew(Step):
-    """Several steps that `attach` can treat as one."""
-
-    def __init__(self, steps: list[Step], readers: list[Step], stops_on_failure: bool) -> None:
-        self.ends: dict[int, StepEnd] = {}  # by rank
-        self.takes_input = True
-        self._steps, self._readers, self._stops_on_failure = steps, readers, stops_on_failure
-        self._outputs: asyncio.Queue[StepOutput | Exception] = asyncio.Queue(len(steps))
-
-    async def guard(self, chore: Awaitable[object]) -> None:
-        try:
-            await chore
-        except (BrokerError, OSError) as error:
-            await self._outputs.put(error)
-
-    async def pump(self, rank: int, outlets: list[BinaryIO | None], label: bytes) -> None:
-        lines = [_Lines(label, whole=bool(label) or len(self._steps) > 1) for _ in outlets]
-        while rank not in self.ends:
-            output = await self._steps[rank].read()
-            pieces = [
-                each.take(data, output.end is not None)
-                for each, data in zip(lines, (output.stdout, output.stderr), strict=True)
-            ]
-            for file, piece in zip(outlets, pieces, strict=True):
-                if file and piece:
-                    file.write(piece)
-                    file.flush()
-            await self._outputs.put(
-                StepOutput(*(b"" if file else piece for file, piece in zip(outlets, pieces, strict=True)))
-            )
-            if output.end:
-                self.ends[rank] = output.end
-        if len(self.ends) == len(self._steps):
-            await self._outputs.put(StepOutput(end=StepEnd(max(map(_exit_code, self.ends.values())))))
-        elif self._stops_on_failure and _exit_code(self.ends[rank]):
-            await self.send_signal(signal.SIGKILL)
-
-    async def feed(self, file: BinaryIO) -> None:
-        while (data := file.read(MAX_PIECE_BYTES)) and await self._broadcast(data, last=False):
-            pass
-        await self._broadcast(b"", last=True)
-
-    async def read(self) -> StepOutput:
-        output = await self._outputs.get()
-        if isinstance(output, Exception):
-            raise output
-        return output
-
-    async def write(self, data: bytes, *, last: bool = False) -> bool:
-        return self.takes_input and await self._broadcast(data, last=last)
-
-    async def _broadcast(self, data: bytes, *, last: bool) -> bool:
-        return any(await asyncio.gather(*(step.write(data, last=last) for step in self._readers)))
-
-    async def send_signal(self, number: int) -> None:
-        await asyncio.gather(*(step.send_signal(number) for step in self._steps))
-
-    async def resize(self, rows: int, columns: int) -> None:
-        await self._steps[0].resize(rows, columns)
-
-
-class _Lines:
-    """Holds back the start of a line until its end has come, so that tasks' lines do not mingle."""
-
-    def __init__(self, label: bytes, *, whole: bool) -> None:
-        self._label, self._whole, self._held = label, whole, b""
-
-    def take(self, data: bytes, is_last: bool) -> bytes:
-        data = self._held + data
-        is_due = is_last or not self._whole or len(data) > MAX_PIECE_BYTES
-        cut = len(data) if is_due else data.rfind(b"\n") + 1
-        data, self._held = data[:cut], data[cut:]
-        return (
-            b"".join(self._label + line for line in data.splitlines(keepends=True)) if self._label else data
-        )
-
-
-def _exit_code(end: StepEnd) -> int:
-    return 128 + end.signal if end.signal else end.exit_code or 0
-
-
 def _failures(tasks: list[Task], ends: dict[int, StepEnd]) -> list[str]:
-    def fate(rank: int) -> tuple[str, str]:
-        number = ends[rank].signal
-        return tasks[rank].host, signal.strsignal(
-            number
-        ) or "" if number else f"Exited with exit code {ends[rank].exit_code}"
+    def fate(rank: int) -> tuple[str, str | None]:
+        end = ends[rank]
+        how = signal.strsignal(end.signal) if end.signal else f"Exited with exit code {end.exit_code}"
+        return tasks[rank].host, how
 
     messages = []
-    for (host, how), alike in groupby(sorted(rank for rank, end in ends.items() if _exit_code(end)), fate):
+    for (host, how), alike in groupby(sorted(rank for rank, end in ends.items() if exit_code(end)), fate):
         ranks = list(alike)
         messages.append(f"{host}: task{'s' * (len(ranks) > 1)} {format_indices(from_sorted(ranks))}: {how}")
     return messages

@@ -59,7 +59,8 @@ _IGNORED = by_name(
         "the broker orders, keeps and stops jobs in its own way": (
             "max_idle nice_user leave_in_queue keep_claim_idle job_lease_duration next_job_start_delay "
             "want_graceful_removal job_max_vacate_time max_job_retirement_time kill_sig_timeout run_as_owner "
-            "periodic_release periodic_hold_reason periodic_hold_subcode on_exit_hold_reason on_exit_hold_subcode"
+            "periodic_release periodic_hold_reason periodic_hold_subcode "
+            "on_exit_hold_reason on_exit_hold_subcode"
         ),
     }
 )
@@ -69,7 +70,7 @@ _REFUSED = by_name(
             "on_exit_hold on_exit_remove periodic_hold periodic_remove periodic_vacate retry_until "
             "success_exit_code"
         ),
-        "submit with --retry-mem": "retry_request_memory retry_request_memory_increase retry_request_memory_max",
+        "submit with --retry-mem": "retry_request_memory*",
         "the broker takes no checkpoints": "checkpoint_* transfer_checkpoint_files",
         "no files are transferred. Move them in the executable": (
             "transfer_output_remaps output_destination output_directory transfer_plugins public_input_files "
@@ -82,7 +83,8 @@ _REFUSED = by_name(
         "say it in `requirements`": "cuda_version gpus_minimum_runtime",
         "the broker has nothing like it": (
             "noop_job skip_if_dataflow concurrency_limits_expr encrypt_execute_directory grid_resource "
-            "x509userproxy use_x509userproxy use_oauth_services use_scitokens scitokens_file jar_files java_vm_args"
+            "x509userproxy use_x509userproxy use_oauth_services use_scitokens scitokens_file "
+            "jar_files java_vm_args"
         ),
     }
 )

@@ -139,9 +139,8 @@ class Statements:
             items = [item for line in items for item in _SEPARATOR.split(line) if item]
         if kind == "matching":
             items = self._matching(items, only[1].lower() if only else "any")
-        return list(enumerate(items))[
-            slice(*(part and int(part) for part in cut.groups())) if cut else slice(None)
-        ]
+        start, stop, step = (int(part) if part else None for part in (cut.groups() if cut else ("", "", "")))
+        return list(enumerate(items))[start:stop:step]
 
     def _matching(self, patterns: list[str], only: str) -> list[str]:
         here = self._source.local(".")

@@ -3,7 +3,9 @@
 import os
 import re
 
+from broker_daemon.config.login import CONFIG_VARIABLE
 from broker_daemon.formats.description import (
+    WHOLE_SITE,
     Description,
     Fields,
     Source,
@@ -41,6 +43,8 @@ _ALWAYS = {
     "BROKER_HOSTFILE": "%{hostfile}",  # for `srun`, even in a job of one core
     "SLURM_NODEID": "0",
     "SLURM_PROCID": "0",
+    "SLURM_GTIDS": "0",
+    "SLURM_CLUSTER_NAME": "broker",
     "SLURM_LOCALID": "0",
     # Open MPI would see the variables above, and try to start its ranks through a real Slurm.
     **{f"{prefix}_MCA_{part}": "^slurm" for prefix in ("OMPI", "PRTE") for part in ("ras", "plm")},
@@ -152,10 +156,20 @@ def _environment(options: Options, source: Source) -> Fields:
     inherited = {
         name: value for name, value in source.environment.items() if not _OF_A_PARENT_JOB.match(name)
     }
+    if not passes_all:
+        named = _way_to_slurm_commands(source) | named
     return {
         "environment": inherited if passes_all else None,
         "variables": {name: literal(value) for name, value in named.items()},
     }
+
+
+def _way_to_slurm_commands(source: Source) -> dict[str, str]:
+    """Slurm's own are on every PATH and know their cluster, whatever a job leaves behind."""
+    folders = source.environment.get("PATH", "").split(":")
+    home = [folder for folder in folders if os.path.exists(source.local(os.path.join(folder, "srun")))][:1]
+    config = {name: value for name, value in source.environment.items() if name == CONFIG_VARIABLE}
+    return config | {"PATH": ":".join([*home, "/usr/local/bin", "/usr/bin", "/bin"])}
 
 
 def appends(text: str) -> bool:
@@ -181,7 +195,8 @@ def _variables(options: Options, source: Source, fields: Fields) -> dict[str, st
     fixed = {
         "SLURM_SUBMIT_DIR": source.directory,
         "SLURM_SUBMIT_HOST": os.uname().nodename,
-        "SLURM_JOB_PARTITION": fields.get("queue"),
+        "SLURM_JOB_PARTITION": fields.get("queue", WHOLE_SITE),
+        "SLURM_JOB_UID": str(os.getuid()),
         "SLURM_JOB_ACCOUNT": options.text("account"),
         "SLURM_OPEN_MODE": "a" if fields.get("append") else None,
         "SLURM_JOB_QOS": options.text("qos"),

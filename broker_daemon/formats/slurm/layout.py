@@ -19,6 +19,7 @@ GEOMETRY = (
     "mincpus",
 )
 GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
+_MPI_MAPPING = ("OMPI_MCA_rmaps_base_mapping_policy", "PRTE_MCA_rmaps_default_mapping_policy")
 _MOST_HOSTS_TRIED = 10_000
 
 
@@ -140,7 +141,8 @@ class Layout:
         tasks = self._tasks
         if only and not tasks and (self._per_node or self._tasks_per_gpu):
             tasks = only.hosts * only.tasks
-        tasks_by_host = "%{cpus_by_host}"
+        has_threads = any(shape.cores > shape.tasks for shape in self._shapes)
+        tasks_by_host = None if has_threads else "%{cpus_by_host}"
         if only and (tasks or self._per_task):
             tasks_by_host = _shares(tasks or only.hosts, only.hosts)
         known = {
@@ -153,6 +155,10 @@ class Layout:
             "SLURM_OVERCOMMIT": int("overcommit" in self._options),
             "SLURM_MEM_PER_GPU": self._options.parsed("mem-per-gpu", parse_size_mb),
         }
+        if has_threads and (tasks or self._per_task):
+            # Open MPI takes each core for a task's place, and would crowd all the ranks onto one host.
+            is_even = only and (tasks or only.hosts) == only.hosts * only.tasks
+            known |= dict.fromkeys(_MPI_MAPPING, f"ppr:{only.tasks}:node" if only and is_even else "node")
         return {name: str(value) for name, value in known.items() if value}
 
 
