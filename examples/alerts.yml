@@ -51,6 +51,14 @@ groups:
           summary: Half the cores are free, yet a job has waited {{ $value | humanizeDuration }}.
           remedy: Ask `broker why`.
 
+      - alert: BrokerPeerUnreachable
+        expr: broker_peer_state{state="unreachable"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Site {{ $labels.peer }} is unreachable. Jobs that it has stay there.
+          remedy: See `broker sites`.
+
       - alert: BrokerSlowDisk
         expr: histogram_quantile(0.9, rate(broker_commit_seconds_bucket[10m])) > 0.25
         for: 10m

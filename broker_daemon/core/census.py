@@ -9,11 +9,13 @@ from broker_daemon.core.site import Site
 from broker_daemon.model.jobs import State
 from broker_daemon.model.needs import CPUS
 from broker_daemon.protocol.overview import LongestWait, Overview
+from broker_daemon.protocol.peers import PeerState
 from broker_daemon.protocol.site import HostState
 
 USERS_LISTED = 12
 HOSTS_LISTED = 5
 _UNAVAILABLE = (HostState.DOWN, HostState.DRAINING, HostState.DRAINED)
+_CLOSED = (PeerState.UNREACHABLE, PeerState.REFUSING)
 _NUMBER = re.compile(r"[0-9]+")
 
 
@@ -45,6 +47,7 @@ class Census:
         for tasks in self._by_owner.values():
             self.tasks.update(tasks)
         self.longest_wait = self._longest_wait()
+        self.delegation = site.delegation.reporting.peers()
 
     def overview(self, you: str, now_ms: int) -> Overview:
         busiest = sorted(self._by_owner.items(), key=lambda each: (-each[1].total(), each[0]))
@@ -68,6 +71,7 @@ class Census:
             unavailable=[self.site.hosts.describe(host, ()) for host in unavailable[:HOSTS_LISTED]],
             out_of_contact=self.out_of_contact,
             longest_wait=self.longest_wait,
+            closed_peers=[peer for peer in self.delegation.peers if peer.state in _CLOSED],
         )
 
     def _count_hosts(self) -> None:

@@ -13,6 +13,7 @@ from broker_daemon.daemon.overview import Activity
 from broker_daemon.model.errors import Code
 from broker_daemon.model.jobs import ENDED, Reason, State
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY
+from broker_daemon.protocol.peers import PeerState
 from broker_daemon.protocol.site import HostState
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._of_daemon()
         yield from self._of_census()
+        yield from self._of_peers()
 
     def _of_daemon(self) -> Iterator[Metric]:
         daemon, site = self._daemon, self._daemon.site
@@ -105,6 +107,28 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "broker_longest_wait_seconds", "Of the pending jobs that wait for no other job.", waited_ms / 1000
         )
+
+    def _of_peers(self) -> Iterator[Metric]:
+        delegation = self._daemon.watch.census().delegation
+        yield CounterMetricFamily("broker_local_jobs", "Jobs submitted at this site.", delegation.local)
+        states = GaugeMetricFamily("broker_peer_state", "1 for a peer's state.", labels=["peer", "state"])
+        labels = ["peer", "direction"]
+        now = GaugeMetricFamily(
+            "broker_peer_jobs", "Ours at the peer (out), and its here (in).", labels=labels
+        )
+        ever = CounterMetricFamily("broker_delegations", "Jobs that changed site.", labels=labels)
+        held = CounterMetricFamily("broker_delegated_core_seconds", "What those jobs held.", labels=labels)
+        for peer in delegation.peers:
+            for state in PeerState:
+                states.add_metric([peer.name, state], peer.state is state)
+            for family, outward, inward in (
+                (now, peer.delegated_now, peer.foreign_now),
+                (ever, peer.delegated, peer.foreign),
+                (held, peer.borrowed_core_s, peer.lent_core_s),
+            ):
+                family.add_metric([peer.name, "out"], outward)
+                family.add_metric([peer.name, "in"], inward)
+        yield from (states, now, ever, held)
 
     def _histogram(self, name: str, summary: str, buckets: tuple[float, ...] = _LOOP_BUCKETS) -> Histogram:
         return Histogram(f"broker_{name}_seconds", summary, buckets=buckets, registry=self.registry)

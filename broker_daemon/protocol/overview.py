@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from broker_daemon.model.jobs import State
 from broker_daemon.protocol.envelope import Answer, Empty, Message, Operation
+from broker_daemon.protocol.peers import PeerStatus
 from broker_daemon.protocol.site import HostState, HostStatus
 
 KEPT_S = 8 * 86400  # how far back trends and charts reach
@@ -35,6 +36,7 @@ class Overview(Answer):
     unavailable: list[HostStatus]  # the first few hosts that are down, then those that are drained
     out_of_contact: int  # tasks that run on such hosts as cannot be heard
     longest_wait: LongestWait | None
+    closed_peers: list[PeerStatus]  # unreachable, or refusing our jobs
 
 
 class Period(Message):

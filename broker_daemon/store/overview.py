@@ -13,6 +13,7 @@ from broker_daemon.model.needs import CPUS
 from broker_daemon.protocol.overview import KEPT_S, Bar, Point
 
 MAX_BARS = 4000
+_COARSER = 8  # times, are the steps of a chart that has too many bars
 MAX_RUNS_READ = 300_000  # on each side of a window's end, so that no chart holds up others' searches for long
 
 _MEANS = (
@@ -129,8 +130,11 @@ class RecentPast:
             "step": step_ms,
             "limit": MAX_BARS + 1,
         }
-        bars = [_bar(row) for row in await self._database.execute_fetchall(_BARS, values)]
-        return bars[:MAX_BARS], len(bars) > MAX_BARS or earliest is not None or latest is not None
+        rows = list(await self._database.execute_fetchall(_BARS, values))
+        if len(rows) > MAX_BARS:
+            rows = list(await self._database.execute_fetchall(_BARS, values | {"step": _COARSER * step_ms}))
+        is_partial = len(rows) > MAX_BARS or earliest is not None or latest is not None
+        return [_bar(row) for row in rows[:MAX_BARS]], is_partial
 
     async def _value(self, sql: str, *values: int) -> int | None:
         return next((row[0] for row in await self._database.execute_fetchall(sql, values)), None)

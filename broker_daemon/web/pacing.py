@@ -22,6 +22,7 @@ MAX_KEPT = 64
 class Kept(NamedTuple):
     outcome: bytes | BrokerError
     at: float
+    cost_s: float
     fresh_until: float
 
 
@@ -61,8 +62,11 @@ class Pacer:
         now = self._clock()
         is_outage = isinstance(outcome, BrokerError) and outcome.code is Code.UNREACHABLE
         cost_s = LEAST_COST_S if is_outage else min(max(now - began, LEAST_COST_S), MOST_COST_S)
-        self._credit_s = max(self._credit() - (cost_s - LEAST_COST_S), -MOST_COST_S)
-        kept = self._kept[question] = Kept(outcome, now, now + max(LEAST_FRESH_S, FRESH_FOR_COSTS * cost_s))
+        # One slow answer, such as the first after a restart, does not make the question a costly one.
+        usual_s = min(cost_s, self._kept[question].cost_s) if question in self._kept else cost_s
+        self._credit_s = max(self._credit() - (usual_s - LEAST_COST_S), -MOST_COST_S)
+        fresh_s = max(LEAST_FRESH_S, FRESH_FOR_COSTS * usual_s)
+        kept = self._kept[question] = Kept(outcome, now, cost_s, now + fresh_s)
         self._kept.move_to_end(question)
         if len(self._kept) > MAX_KEPT:
             self._kept.popitem(last=False)

@@ -10,7 +10,7 @@ from msgspec import Meta
 from broker_daemon.classad import unparse, value_from_json
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.host_calls import JobHost, through_daemon
-from broker_daemon.protocol import ads, jobs, overview, why
+from broker_daemon.protocol import ads, jobs, overview, peers, why
 from broker_daemon.protocol.calls import Offset, OutputPiece, ReadOutput
 from broker_daemon.protocol.envelope import Message, Operation
 
@@ -73,5 +73,6 @@ QUESTIONS = {
     "jobs": _as_it_is(jobs.LIST_JOBS, JobList),
     "job": _as_it_is(jobs.SHOW_JOB),
     "why": _as_it_is(why.WHY),
+    "sites": _as_it_is(peers.LIST_PEERS),
     "output": Question(Output, _output),
 }

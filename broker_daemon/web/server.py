@@ -30,7 +30,6 @@ _HEADERS = {
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
-    "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -85,7 +84,8 @@ class Dashboard:
         asset = self._assets.get(request.match_info["asset"] or "index.html")
         if asset is None:
             raise web.HTTPNotFound
-        return web.Response(body=asset[0], content_type=asset[1], charset="utf-8")
+        lasting = {"Cache-Control": "private, max-age=86400"}  # other assets come with another token
+        return web.Response(body=asset[0], content_type=asset[1], charset="utf-8", headers=lasting)
 
     async def _answer(self, request: web.Request) -> web.Response:
         try:
@@ -116,6 +116,7 @@ class Dashboard:
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
+    response.headers.setdefault("Cache-Control", "no-store")
 
 
 async def serve(connection: Connection, port: int, on_ready: Callable[[str], None]) -> None:

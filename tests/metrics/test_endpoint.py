@@ -46,7 +46,7 @@ def listening_on(service):
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory, submitter):
     port = free_port()
-    settings = f"[metrics]\nport = {port}\n"
+    settings = f"[metrics]\nport = {port}\n[peers.far]\n"
     with ClusterSite(tmp_path_factory.mktemp("lab"), submitter, ["n1"], daemon_toml=settings) as site:
         site.daemon.wait_for_log("Metrics are at")
         site.port = port
@@ -79,6 +79,8 @@ def test_metrics_follow_the_site_and_gain_no_series_from_jobs(lab):
     assert rise("broker_refusals_total", "forbidden") == 1
     assert rise("broker_ads") >= 1
     assert rise("broker_planning_seconds_count") >= rise("broker_commit_seconds_count") >= 3
+    assert rise("broker_local_jobs_total") == 3
+    assert after["broker_peer_state", "far", "inbound"] == 1
     assert after["broker_hosts", "idle"] == 1
     assert after["broker_capacity_cores",] == 2
     wait_until(lambda: scrape(lab.port)["broker_loop_lag_seconds_count",] > 0, "the loop's lag is measured")
@@ -91,9 +93,10 @@ def test_promtool_accepts_the_metrics_and_the_rules(lab):
 
 def test_the_rules_and_the_manual_name_the_metrics_that_exist(lab):
     text = get(lab.port, "/metrics")[1]
-    assert set(re.findall(r"\bbroker_\w+", RULES.read_text())) <= {series[0] for series in scrape(lab.port)}
+    served = set(re.findall(r"# TYPE (broker_\w+)", text))
+    assert set(re.findall(r"\bbroker_\w+", RULES.read_text().replace("_bucket", ""))) <= served
     manual = (REPOSITORY / "docs" / "monitoring.md").read_text()
-    assert set(re.findall(r"`(broker_\w+)", manual)) == set(re.findall(r"# TYPE (broker_\w+)", text))
+    assert set(re.findall(r"`(broker_\w+)", manual)) == served
 
 
 def test_it_listens_only_on_the_loopback(lab):

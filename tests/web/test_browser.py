@@ -6,14 +6,15 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium, dashboard
-from tests.support.sites import PersonalSite
+from tests.support.mosquitto import free_port
+from tests.support.sites import ClusterSite, PersonalSite
 
 pytestmark = pytest.mark.xdist_group("browser")
 expect.set_options(timeout=30_000)
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[31m\u202e"
 SHOWN = r"<img src=x onerror=alert(1)>\x1b[31m\u202e"
-VIEWS = ["overview", "hosts", "hosts/localhost", "jobs", "jobs/1", "gantt"]
+VIEWS = ["overview", "hosts", "hosts/localhost", "jobs", "jobs/1", "gantt", "sites"]
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +151,28 @@ def test_every_view_fits_a_phone_and_the_theme_can_change(client, page):
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
     page.get_by_label("light and dark").click()
     expect(page.locator("html")).to_have_css("color-scheme", "light")
+
+
+def test_a_delegated_job_shows_its_way_and_the_work_borrowed(tmp_path, submitter, page):
+    accounts = f'[peers.lab]\nusers = {{ "*" = "{submitter}" }}\n'
+    with ClusterSite(tmp_path / "far", submitter, ["f1"], daemon_toml=accounts, name="far") as far:
+        peers = f'[peers.far]\nlogin = "{far.mosquitto.login("site.lab").file}"\n'
+        port = free_port()
+        peers += f"[metrics]\nport = {port}\n"
+        with ClusterSite(tmp_path / "lab", submitter, [], daemon_toml=peers) as lab, dashboard(lab) as served:
+            with lab.client() as client:
+                job = client.submit(["echo", "from afar"], sites="far", directory=lab.work)
+                client.wait(job, timeout_s=60)
+            page.goto(f"{served.url}#/jobs/{job}")
+            expect(page.locator(".facts")).to_contain_text("lab → far")
+            expect(page.locator("pre")).to_have_text("from afar")
+            page.locator(".timeline").get_by_role("link", name="far").click()
+            expect(page.locator("tbody td").nth(1)).to_have_text("up")
+            expect(page.locator("tbody td").nth(3)).to_have_text("0 · 1 so far")
+            metrics = page.request.get(f"http://127.0.0.1:{port}/metrics").text()
+            assert 'broker_delegations_total{direction="out",peer="far"} 1.0' in metrics
+            assert 'broker_delegations_total{direction="in",peer="far"} 0.0' in metrics
+        far.agents["f1"].stop()
 
 
 def test_the_overview_charts_the_samples(page):

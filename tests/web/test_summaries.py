@@ -131,6 +131,9 @@ async def test_short_jobs_share_bars_and_a_crowded_window_says_what_it_lacks(mon
         world.finish(job)
     [bar], _ = await ended_bars(world, ["a"], 0, 3600, step_ms=100_000)
     assert (bar.tasks, bar.cpus, bar.id) == (30, 2, None)
+    monkeypatch.setattr(overview, "MAX_BARS", 20)
+    bars, is_partial = await ended_bars(world, ["a"], 0, 3600)
+    assert (len(bars), sum(bar.tasks for bar in bars), is_partial) == (4, 30, False)
     monkeypatch.setattr(overview, "MAX_RUNS_READ", 10)
     bars, is_partial = await ended_bars(world, ["a"], 0, 3600)
     assert is_partial

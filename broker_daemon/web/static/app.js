@@ -12,6 +12,7 @@ import { hosts } from "./views/hosts.js";
 import { job } from "./views/job.js";
 import { jobs } from "./views/jobs.js";
 import { overview } from "./views/overview.js";
+import { sites } from "./views/sites.js";
 
 const REFRESH_MS = 1000;
 // A view is `async ({item, query, site, width, memory}) => nodes`. `memory` lasts while the address does.
@@ -20,6 +21,7 @@ const SECTIONS = {
   hosts: { title: "Hosts", view: hosts, itemView: host },
   jobs: { title: "Jobs", view: jobs, itemView: job },
   gantt: { title: "Gantt", view: gantt },
+  sites: { title: "Sites", view: sites },
 };
 
 const main = document.getElementById("view");

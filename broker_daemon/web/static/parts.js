@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 import { number, percent } from "./format.js";
-import { changed, hostAddress, jobAddress } from "./route.js";
+import { address, changed, hostAddress, jobAddress } from "./route.js";
 
 const HOSTS_NAMED = 3;
 
@@ -21,6 +21,10 @@ export function hostLinks(names, most = HOSTS_NAMED) {
   return [links, names.length > most && muted(` +${number(names.length - most)}`)];
 }
 
+/** Where a job runs or ran. A peer's hosts have no page here. */
+export const place = (job, most) =>
+  job.site ? ["site ", link(address("sites"), job.site)] : hostLinks(job.hosts, most);
+
 export const heading = (title, ...rest) => html("div.heading", html("h1", title), rest);
 
 export const card = (title, aside, ...content) =>
@@ -28,6 +32,16 @@ export const card = (title, aside, ...content) =>
 
 export const empty = (title, advice) =>
   html("div.empty", html("strong", title), advice && html("p", sentence(advice)));
+
+export const figure = (href, label, value, note, gauge) =>
+  html(
+    `${href ? "a" : "div"}.card.figure`,
+    { href },
+    muted(label),
+    html("strong", value),
+    muted(note),
+    gauge,
+  );
 
 export const refusal = (problem) => html("p.refusal", { role: "alert" }, sentence(problem.message));
 

@@ -21,7 +21,6 @@ const item = (kind, title, ...notes) =>
 
 export function attention(site, totals) {
   const items = [
-    !Object.keys(site.hosts).length && item("pending", "The site has no hosts of its own"),
     hostsItem(site, "failed", "down", ["down"]),
     site.out_of_contact > 0 &&
       item(
@@ -29,6 +28,7 @@ export function attention(site, totals) {
         `${counted(site.out_of_contact, "job")} out of contact`,
         "They count as running until their hosts are heard from, or declared lost.",
       ),
+    ...site.closed_peers.map(peerItem),
     failures(totals),
     hostsItem(site, "pending", "drained", ["draining", "drained"]),
     longWait(site.longest_wait),
@@ -52,6 +52,15 @@ function hostsItem(site, kind, word, states) {
       title,
       named.map((host) => html("span", hostLink(host.name), `: ${host.reason}`)),
     )
+  );
+}
+
+function peerItem({ name, state, reason, delegated_now: there }) {
+  const title = link(address("sites"), `Site ${name} is ${state}`);
+  return item(
+    there ? "failed" : "pending",
+    title,
+    [there && `It has ${counted(there, "job")} of ours.`, reason].filter(Boolean),
   );
 }
 

@@ -11,6 +11,7 @@ import {
   legend,
   link,
   muted,
+  place,
   refusal,
   sentence,
 } from "../parts.js";
@@ -23,9 +24,10 @@ const HOSTS_NAMED = 20;
 export async function job({ item, query, memory }) {
   const id = item.replace(/_\[.*/, ""); // a range of tasks has no page of its own
   const detail = await ask("job", { id });
-  const waits = ["pending", "held", "delegated"].some(
-    (state) => detail.state === state || detail.tasks?.[state],
-  );
+  const runsAtPeer = detail.site && detail.started_ms;
+  const waits =
+    !runsAtPeer &&
+    ["pending", "held", "delegated"].some((state) => detail.state === state || detail.tasks?.[state]);
   const why = waits && (await askOrRefusal("why", { id }));
   return [
     heading(
@@ -38,7 +40,7 @@ export async function job({ item, query, memory }) {
       html(
         "div.stack",
         why && whyCard(why),
-        detail.tasks ? tasksCard(detail) : outputCard(detail, query, memory),
+        detail.tasks ? tasksCard(detail) : !why && outputCard(detail, query, memory),
         detail.script && card("Script", null, html("pre", detail.script)),
       ),
       html(
@@ -95,7 +97,9 @@ function tasksCard({ id, tasks }) {
 
 function timeline(job, why) {
   const between = (fromMs, untilMs) => duration((untilMs - fromMs) / 1000);
-  const events = [["idle", job.submitted_ms, `Submitted by ${job.owner}`]];
+  const events = [
+    ["idle", job.submitted_ms, job.origin ? `Came from site ${job.origin}` : `Submitted by ${job.owner}`],
+  ];
   job.attempts.forEach((attempt, position) => {
     const title = attempt.number > 1 ? `Attempt ${attempt.number} started on ` : "Started on ";
     const hosts = hostLinks(
@@ -113,6 +117,14 @@ function timeline(job, why) {
       ]);
     }
   });
+  if (job.site && job.started_ms) {
+    events.push([
+      "delegated",
+      job.started_ms,
+      ["Started at ", place(job)],
+      `on ${job.hosts.slice(0, HOSTS_NAMED).join(", ")}`,
+    ]);
+  }
   if (job.tasks && job.started_ms) events.push(["running", job.started_ms, "First task started"]);
   if (job.ended_ms) {
     const ran = job.started_ms ? ` after ${between(job.started_ms, job.ended_ms)}` : "";
@@ -142,6 +154,7 @@ function request(job) {
   return facts([
     ["User", link(address("jobs", { owner: job.owner }), job.owner)],
     ["Part of", job.id.includes("_") && jobLink(job.id.split("_")[0])],
+    ["Provenance", job.provenance.length > 1 && job.provenance.join(" → ")],
     ["Array", job.array],
     ["Queue", job.queue],
     [

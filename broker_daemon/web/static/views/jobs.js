@@ -8,9 +8,9 @@ import {
   choices,
   empty,
   heading,
-  hostLinks,
   jobLink,
   muted,
+  place,
   refusal,
   search,
   table,
@@ -88,7 +88,7 @@ export function progress(tasks) {
 }
 
 function where(job) {
-  if (!job.tasks) return hostLinks(job.hosts, 2);
+  if (!job.tasks) return place(job, 2);
   const ended = sum(["succeeded", "failed", "cancelled"].map((state) => job.tasks[state] ?? 0));
   return html(
     "span.use",
@@ -104,9 +104,9 @@ const ran = (job) => job.started_ms && duration(((job.ended_ms ?? now()) - job.s
 const COLUMNS = [
   ["Job", ".strong", (job) => jobLink(job.id)],
   ["Name", ".fills", (job) => html("a.quiet", { href: jobAddress(job.id), tabindex: -1 }, job.name)],
-  ["User", ".wide-only", (job) => job.owner],
+  ["User", ".wide-only", (job) => [job.owner, job.origin && muted(` from ${job.origin}`)]],
   ["State", "", (job) => [badge(job.state), " ", muted(ending(job))]],
-  ["Hosts or tasks", ".wide-only", where],
+  ["Where, or tasks ended", ".wide-only", where],
   ["Cores", ".number.wide-only", (job) => number(job.cpus)],
   ["Memory", ".number.wide-only", (job) => job.memory_mb && size(job.memory_mb)],
   ["Submitted", ".number.wide-only", (job) => time(job.submitted_ms)],

@@ -10,8 +10,7 @@ const KEPT_CHARACTERS = 128 * 1024;
 export function outputCard(job, query, memory) {
   if (job.command === null)
     return card("Output", null, empty("Only its owner and admins see a job's output."));
-  if (!job.started_ms)
-    return card("Output", null, empty(job.ended_ms ? "It never started." : "It has not started."));
+  if (!job.started_ms) return card("Output", null, empty("It never started."));
   const stream = query.get("stream");
   if (memory.output?.startedMs !== job.started_ms)
     memory.output = { startedMs: job.started_ms, offset: 0, text: "" };

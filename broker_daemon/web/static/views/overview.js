@@ -3,7 +3,7 @@ import { roundAmount, roundDuration } from "../charts/axis.js";
 import { trendChart } from "../charts/trend.js";
 import { html } from "../dom.js";
 import { DAY_S, HOUR_S, MINUTE_S, compact, duration, number, percent, size, sum } from "../format.js";
-import { card, choices, empty, heading, legend, link, meter, muted, table } from "../parts.js";
+import { card, choices, empty, figure, heading, legend, link, meter, muted, table } from "../parts.js";
 import { address, integer } from "../route.js";
 import { attention } from "./attention.js";
 
@@ -45,16 +45,6 @@ export async function overview({ query, site }) {
     ),
   ];
 }
-
-const figure = (href, label, value, note, gauge) =>
-  html(
-    "a.card.figure",
-    { href },
-    html("span.muted", label),
-    html("strong", value),
-    html("span.muted", note),
-    gauge,
-  );
 
 function figures({ total, used, tasks, hosts }, totals) {
   const resource = (name, label, format) => {
