@@ -26,6 +26,7 @@ SECTIONS: dict[str, tuple[tuple[str, str, str], ...]] = {
         ("requeue", "steer:requeue", "Run jobs again under the same id."),
         ("signal", "steer:signal", "Send running jobs a signal."),
         ("update", "steer:update", "Change what a job asks for."),
+        ("reserve", "reserve:app", "Book capacity ahead of time."),
     ),
     "The cluster": (
         ("status", "site:status", "Sum up the site."),

@@ -79,7 +79,10 @@ def _daemon_config(folder: Path, user: str) -> DaemonConfig:
     path = folder / DAEMON_FILE
     config = load_daemon_config(path) if path.exists() else DaemonConfig()
     jobs = replace(config.jobs, impose_limits=False)
-    return replace(config, state_dir=folder / STATE_FOLDER, admins=(user,), jobs=jobs)
+    reservations = replace(config.reservations, sharing="no_overcommit")
+    return replace(
+        config, state_dir=folder / STATE_FOLDER, admins=(user,), jobs=jobs, reservations=reservations
+    )
 
 
 def _agent_settings(folder: Path, cpus: int | None) -> AgentSettings:

@@ -91,26 +91,26 @@ def drain(
     lost: Annotated[bool, typer.Option("--lost", help="They are dead: end their jobs as host_lost.")] = False,
 ) -> None:
     """Give hosts no new jobs. Those that run there go on. For admins."""
-    chosen = _expanded(names)
+    chosen = expanded_hosts(names)
     common.run(lambda connection: SiteCalls(connection).drain(chosen, reason=reason, lost=lost))
     output.line(f"Drained {output.counted(len(chosen), 'host')}.")
 
 
 def resume(names: HostNames) -> None:
     """Let drained hosts take jobs again. For admins."""
-    chosen = _expanded(names)
+    chosen = expanded_hosts(names)
     common.run(lambda connection: SiteCalls(connection).resume(chosen))
     output.line(f"Resumed {output.counted(len(chosen), 'host')}.")
 
 
 def forget(names: HostNames) -> None:
     """Forget hosts that are gone for good, so that no job waits for them. For admins."""
-    chosen = _expanded(names)
+    chosen = expanded_hosts(names)
     common.run(lambda connection: SiteCalls(connection).forget(chosen))
     output.line(f"Forgot {output.counted(len(chosen), 'host')}.")
 
 
-def _expanded(names: list[str]) -> list[str]:
+def expanded_hosts(names: list[str]) -> list[str]:
     import hostlist
 
     listed = ",".join(names)

@@ -8,13 +8,16 @@ from broker_daemon.client.connection import DEFAULT_PATIENCE_S, Connection
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.output import OutputCalls
 from broker_daemon.client.peers import PeerCalls
+from broker_daemon.client.reservations import ReservationCalls
 from broker_daemon.client.shares import ShareCalls
 from broker_daemon.client.site import SiteCalls
 from broker_daemon.client.why import WhyCalls
 from broker_daemon.config.login import Login
 
 
-class AsyncClient(JobCalls, SiteCalls, PeerCalls, ShareCalls, AdCalls, WhyCalls, OutputCalls):
+class AsyncClient(
+    JobCalls, SiteCalls, PeerCalls, ShareCalls, AdCalls, WhyCalls, ReservationCalls, OutputCalls
+):
     """Finds its site as the `broker` command does, unless `config` names a credential file.
 
     A call that gets no answer for `patience_s` raises; with `math.inf` it rides out any outage.

@@ -120,5 +120,10 @@ class Client:
     why = _blocking(AsyncClient.why)
     dry_run = _blocking(AsyncClient.dry_run)
 
+    reserve = _blocking(AsyncClient.reserve)
+    update_reservation = _blocking(AsyncClient.update_reservation)
+    remove_reservation = _blocking(AsyncClient.remove_reservation)
+    reservations = _blocking(AsyncClient.reservations)
+
     output = _blocking(AsyncClient.output)
     stream_output = _iterating(AsyncClient.stream_output)

@@ -18,7 +18,7 @@ from broker_daemon.protocol.jobs import Offer, Update
 
 def make_offer(command: Sequence[Argument] = (), **options: Unpack[JobOptions]) -> Offer:
     """A job that runs in this process's directory, with its environment and umask, unless told otherwise."""
-    fields = _fields(options, JobOptions)
+    fields = fields_of(options, JobOptions)
     if "script" in fields:
         fields = {"name": script_name(fields["script"]), **fields, "script": read_script(fields["script"])}
     if fields.pop("clean_environment", False):
@@ -32,10 +32,10 @@ def make_offer(command: Sequence[Argument] = (), **options: Unpack[JobOptions]) 
 
 
 def make_update(job_id: JobId, **changes: Unpack[Changes]) -> Update:
-    return Update(id=job_id, **_fields(changes, Changes))
+    return Update(id=job_id, **fields_of(changes, Changes))
 
 
-def _fields(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
+def fields_of(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
     fields = {}
     for key, value in options.items():
         if key not in kind.__optional_keys__:
@@ -114,6 +114,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "assets": dict,
     "attributes": dict,
     "directory": to_wire,
+    "duration": _duration,
     "environment": _environment,
     "items": _items,
     "resources": as_tuple,

@@ -16,6 +16,7 @@ from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.principals import checked_name
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.settings import PlannerSettings
+from broker_daemon.policies.quotas import ReservationSettings
 
 DAEMON_FILE = "daemon.toml"
 DEFAULT_DAEMON_CONFIG = SYSTEM_FOLDER / DAEMON_FILE
@@ -47,6 +48,7 @@ class DaemonConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     jobs: JobSettings = field(default_factory=JobSettings)
     policies: PolicySettings = field(default_factory=PolicySettings)
     planner: PlannerSettings = field(default_factory=PlannerSettings)
+    reservations: ReservationSettings = field(default_factory=ReservationSettings)
     collector: CollectorSettings = field(default_factory=CollectorSettings)
     delegation: DelegationSettings = field(default_factory=DelegationSettings)
     peers: dict[str, PeerSettings] = {}
@@ -66,7 +68,15 @@ class DaemonConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def site_settings(self, name: str) -> SiteSettings:
         chains, order = build_chains(self.policies), build_order(self.policies.order)
         return SiteSettings(
-            name, self.jobs, self.planner, self.collector, chains, order, self.delegation, self.peers
+            name,
+            self.jobs,
+            self.planner,
+            self.collector,
+            chains,
+            order,
+            self.delegation,
+            self.peers,
+            reservations=self.reservations,
         )
 
 

@@ -11,7 +11,7 @@ from broker_daemon.model.jobs import Attempt, Job, Outcome, Reason, State, Stopp
 from broker_daemon.model.needs import MEMORY
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.jobs import Booking
-from broker_daemon.planner.planner import Planner
+from broker_daemon.planner.reservations.planner import ReservingPlanner
 from broker_daemon.policies.verdicts import Candidate
 from broker_daemon.protocol.agents import Exit, Start, Stop
 
@@ -37,7 +37,9 @@ def _is_own_success(report: Exit) -> bool:
 
 
 class Attempts:
-    def __init__(self, state: SiteState, planner: Planner, roster: Roster, scheduler: Scheduler) -> None:
+    def __init__(
+        self, state: SiteState, planner: ReservingPlanner, roster: Roster, scheduler: Scheduler
+    ) -> None:
         self._state = state
         self._ledger = state.ledger
         self._planner = planner
@@ -107,6 +109,11 @@ class Attempts:
             attempt.stopping = stopping
         self._ledger.touch(job, task)
         self._order_everywhere(task)
+
+    def check_limit(self, tasks: list[Task], limit_s: int) -> None:
+        """Raises if a reservation stands in the way of running them for so long."""
+        bookings = [self._bookings[attempt_of(task).id] for task in tasks]
+        self._planner.check_limit(bookings, limit_s, self._state.now_ms)
 
     def set_limit(self, job: Job, task: Task, limit_s: int) -> None:
         attempt = attempt_of(task)

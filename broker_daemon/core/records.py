@@ -11,6 +11,7 @@ from broker_daemon.collector.pages import Saved
 from broker_daemon.model.indices import Indices
 from broker_daemon.model.jobs import Attempt, Job, Task
 from broker_daemon.model.needs import Resources
+from broker_daemon.model.reservations import Reservation
 from broker_daemon.policies.verdicts import Tally
 
 ReceiptKey = tuple[str, str]  # login and request id
@@ -22,6 +23,7 @@ class Counters(Struct):
     epoch: int = 0
     next_job_id: int = 1
     next_attempt_id: int = 0
+    next_reservation_id: int = 1
     # Attempt ids in [low, high) may have been issued by a daemon whose records are gone.
     forgotten_attempts: list[tuple[int, int]] = []
     local_jobs: int = 0
@@ -69,6 +71,7 @@ class Snapshot:
     hosts: Sequence[HostRecord] = ()
     ads: Iterable[Saved] = ()
     shares: bytes | None = None  # what the queue order remembers
+    reservations: Sequence[Reservation] = ()  # with finished ones, while quotas remember them
 
 
 @dataclass(slots=True)
@@ -85,6 +88,7 @@ class Changes:
     ads: list[Saved] = field(default_factory=list)
     receipts: dict[ReceiptKey, Receipt] = field(default_factory=dict)
     grants: dict[GrantKey, GrantRecord] = field(default_factory=dict)
+    reservations: dict[int, Reservation] = field(default_factory=dict)
     admin_actions: list[AdminAction] = field(default_factory=list)
 
 

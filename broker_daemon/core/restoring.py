@@ -27,6 +27,7 @@ def distrust(snapshot: Snapshot, taken_ms: int, later: Counters | None, now_ms: 
     next_attempt_id = max(counters.next_attempt_id, later.next_attempt_id, now_ms * ATTEMPT_IDS_PER_MS)
     counters.forgotten_attempts.append((counters.next_attempt_id, next_attempt_id))
     counters.next_attempt_id = next_attempt_id
+    counters.next_reservation_id = max(counters.next_reservation_id, later.next_reservation_id)
     counters.epoch = max(counters.epoch, later.epoch, now_ms)
     changes = Changes(counters, jobs=list(snapshot.jobs), tasks=list(snapshot.tasks))
     for host in snapshot.hosts:

@@ -14,6 +14,7 @@ from broker_daemon.planner.order import QueueOrder
 from broker_daemon.planner.settings import PlannerSettings
 from broker_daemon.policies.chains import Chains
 from broker_daemon.policies.order import DEFAULT_ORDER, ORDERS
+from broker_daemon.policies.quotas import ReservationSettings
 from broker_daemon.protocol.agents import HEARTBEAT_S
 
 SHORTEST_LEASE_S = 2 * HEARTBEAT_S
@@ -47,6 +48,7 @@ class SiteSettings:
     delegation: DelegationSettings = field(default_factory=DelegationSettings)
     peers: Mapping[str, PeerSettings] = field(default_factory=dict)
     account_groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of peers' users' accounts
+    reservations: ReservationSettings = field(default_factory=ReservationSettings)
     silence_s: float = 3.5 * HEARTBEAT_S  # after which a host is out of contact
     housekeeping_ms: int = 1000  # between looks for expired ads and silent hosts
     advertises_itself: bool = True

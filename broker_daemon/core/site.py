@@ -16,6 +16,7 @@ from broker_daemon.core.hosts import HostRequests
 from broker_daemon.core.own_ads import OwnAds
 from broker_daemon.core.records import AdminAction, Changes, History, Recall, Receipt, Snapshot
 from broker_daemon.core.reports import Reports
+from broker_daemon.core.reservations.service import Reservations, build_planner
 from broker_daemon.core.roster import Roster
 from broker_daemon.core.scheduling import Scheduler
 from broker_daemon.core.settings import SiteSettings
@@ -24,7 +25,6 @@ from broker_daemon.core.site_view import PolicyView
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import State
-from broker_daemon.planner.planner import Planner
 from broker_daemon.protocol.ads import MERGE
 from broker_daemon.protocol.jobs import OFFER, Offer, OneJob, Requeue, SendSignal, Steer, Update
 from broker_daemon.protocol.why import WHY
@@ -38,7 +38,7 @@ class Site:
         self.ads = AdService(settings.collector, lambda *ad: self.roster.on_ad(*ad))
         matcher = self.ads.matcher
         self.shares = SharesService(settings.order)
-        planner = self.planner = Planner(settings.planner, settings.order, matcher)
+        planner = self.planner = build_planner(settings, matcher)
         self.roster = Roster(state, planner, matcher)
         self._dependencies = Dependencies(state.ledger)
         self._scheduler = Scheduler(state, planner, matcher, self._dependencies)
@@ -49,6 +49,9 @@ class Site:
         admission = offers.Offers(state, planner, view, links, self._scheduler, self._dependencies)
         self.hosts = HostRequests(state, planner, self.ads, self.roster, self._attempts)
         self._own_ads = OwnAds(state, self.ads)
+        self._reservations = Reservations(
+            state, planner, matcher, self.roster, self._attempts, self._dependencies
+        )
         self._handlers: Handlers = {
             **admission.handlers(),
             **steering.Steering(state, self.roster, self._attempts, self._dependencies, admission).handlers(),
@@ -56,6 +59,7 @@ class Site:
             **self.hosts.handlers(),
             **self.ads.handlers(),
             **self.shares.handlers(),
+            **self._reservations.handlers(),
             **why.Why(state, planner, self._scheduler, self._dependencies, admission).handlers(),
         }
         self._kept_house_ms = 0
@@ -70,6 +74,7 @@ class Site:
         for record in snapshot.hosts:
             self.roster.add(record)
         self.ads.restore(snapshot.ads, self.state.now_ms)
+        self.planner.desk.load(snapshot.reservations, self.state.now_ms)
         for task in snapshot.tasks:
             if task.state is State.RUNNING:
                 self._attempts.resume(task)
@@ -118,6 +123,7 @@ class Site:
     def _plan(self) -> int:
         """Start what can start, and return when to look again."""
         ledger, now_ms = self.state.ledger, self.state.now_ms
+        self._reservations.tend()
         self._scheduler.end_back_offs()
         self._scheduler.update(ledger.changed_jobs.values(), ledger.changed_tasks.values())
         if self.delegation.hear_peers():
@@ -133,6 +139,7 @@ class Site:
         timers = (
             self._kept_house_ms + self.state.settings.housekeeping_ms,
             planned.wake_ms,
+            self._reservations.wake_ms(),
             self._scheduler.next_back_off_ms(),
             *self.delegation.timers_ms(),
         )

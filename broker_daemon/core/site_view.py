@@ -85,6 +85,8 @@ class PolicyView:
 
     def longest_limit_s(self, job: Candidate) -> int | None:
         limits = time_limits_s(job.needs)
+        if job.needs.reservation is not None:  # it would get what is left of that
+            limits = [limit or self._planner.longest_time_s(job.needs) for limit in limits]
         return None if None in limits else max(limit or 0 for limit in limits)
 
     def as_waiting(self, job: Candidate) -> Waiting:

@@ -225,8 +225,10 @@ class Steering:
             )
         if waits and not selector.tasks:
             self._offers.judge(job, needs)
-        for task in shorter if extends else ():
-            self._attempts.set_limit(job, task, limit_s)
+        if extends:
+            self._attempts.check_limit(shorter, limit_s)
+            for task in shorter:
+                self._attempts.set_limit(job, task, limit_s)
         if not selector.tasks:
             priority = job.spec.priority if request.priority is None else request.priority
             job.spec = replace(

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from broker_daemon.core.site import Site
+from broker_daemon.daemon.clock import now_ms
 from broker_daemon.daemon.outbox import Address, Outbox
 from broker_daemon.daemon.overview import Watch
 from broker_daemon.daemon.peers import PeerLinks
@@ -18,6 +19,7 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Caller, Principal
 from broker_daemon.protocol import agents, jobs
 from broker_daemon.protocol.envelope import Operation
+from broker_daemon.protocol.reservations import LIST_RESERVATIONS
 from broker_daemon.protocol.site import AUDIT
 from broker_daemon.store.database import Store
 
@@ -44,6 +46,9 @@ class Reads:
             jobs.WAIT: self.waits.add,
             jobs.LIST_JOBS: partial(self._search, queries.list_jobs),
             jobs.USAGE: partial(self._search, queries.usage),
+            LIST_RESERVATIONS: partial(
+                self._search, lambda _, request: store.searches.reservations(request, now_ms())
+            ),
             AUDIT: partial(self._search, queries.audit),
             **{operation: partial(self._search, search) for operation, search in watch.searches().items()},
             agents.CALL: relay.call,

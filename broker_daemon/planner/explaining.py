@@ -1,5 +1,7 @@
 """Why a job waits, when it should start, and what would start it now."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from broker_daemon.model.errors import BrokerError
@@ -27,6 +29,8 @@ _ESTIMATE_BUDGET = 16_000
 _CHANGES_BUDGET = 6000
 _MOST_CHANGES = 3
 
+Reserved = Callable[[Shape], str | None]  # names the reservation that keeps a job from starting, if one does
+
 
 class Explainer:
     def __init__(self, cluster: Cluster, trials: Trials, job: Waiting, shape: Shape) -> None:
@@ -36,7 +40,7 @@ class Explainer:
         self._shape = shape
         self._answer = Explanation(hosts=cluster.hosts.known.bit_count())
 
-    def explain(self, is_own: bool) -> Explanation:
+    def explain(self, is_own: bool, reserved: Reserved) -> Explanation:
         """Only the job's owner, or an admin, is told of its requirements."""
         cluster, answer, found = self._cluster, self._answer, []
         if is_own and self._job.needs.require:
@@ -54,7 +58,7 @@ class Explainer:
             elif not can_run(cluster, self._shape):
                 answer.reasons.append(reasons.closed_hosts(cluster, self._shape))
             else:
-                self._find_obstacles(trial)
+                self._find_obstacles(trial, reserved)
                 self._estimate(trial)
             if is_own:
                 found = self._proposals(trial)
@@ -75,13 +79,17 @@ class Explainer:
             for clause in analysis.clauses
         ]
 
-    def _find_obstacles(self, trial: Trial) -> None:
+    def _find_obstacles(self, trial: Trial, reserved: Reserved) -> None:
         """Leaves the planned starts that rank above the job on the timelines."""
         cluster, shape, said = self._cluster, self._shape, self._answer.reasons
-        if shortage := level_in_the_way(cluster, shape):
-            said.append(reasons.full_level(shortage))
-        if busy := reasons.busy_hosts(cluster, shape):
-            said.append(busy)
+        shortage = level_in_the_way(cluster, shape)
+        is_full = shortage is not None and shortage.level.free(shortage.resource) < shortage.amount
+        if not is_full and (reservation := reserved(shape)):
+            said.append(reservation)
+        else:
+            said += filter(
+                None, [shortage and reasons.full_level(shortage), reasons.busy_hosts(cluster, shape)]
+            )
         fits = place_now(cluster, shape) is not None
         for plan in trial.book_plans(self._job.job_id):
             if fits and not place_now(cluster, shape):

@@ -1,6 +1,7 @@
 """The hosts, their timelines, and indexes that answer for all of them at once."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from broker_daemon.model.needs import CPUS, Resources
 from broker_daemon.planner.bitsets import Column, members, without
@@ -13,7 +14,7 @@ Kind = tuple[tuple[str, int], ...]  # a host's capacity
 
 
 class Host(Timeline):
-    __slots__ = ("bit", "free_cores", "kind", "name", "number", "open_cores")
+    __slots__ = ("bit", "free_cores", "kind", "name", "number", "open_cores", "reservations")
 
     def __init__(self, number: int, name: str) -> None:
         super().__init__({})
@@ -21,6 +22,7 @@ class Host(Timeline):
         self.bit = 1 << number
         self.name = name
         self.kind: Kind = ()
+        self.reservations = 0  # among its bookings ahead
         self.open_cores = self.free_cores = 0  # as counted in the sums over all hosts
 
 
@@ -31,6 +33,9 @@ class Hosts:
         self.known = 0
         self.open = 0
         self.booked_ahead = 0  # only on these can a job that fits now be in the way later
+        self._planned = 0  # those of them with a planned start, and not only reservations
+        # For a time and a duration: the hosts that reservations touch, and those whose cores they all take.
+        self.reserved_within: Callable[[int, int], tuple[int, int]] = lambda now_ms, duration_ms: (0, 0)
         self.kinds: dict[Kind, int] = {}
         self.totals: defaultdict[str, Column] = defaultdict(Column)
         self._free: defaultdict[str, Column] = defaultdict(Column)
@@ -59,6 +64,7 @@ class Hosts:
             self.known ^= host.bit
             self.open &= self.known
             self.booked_ahead &= self.known
+            self._planned &= self.known
             self._busy &= self.known
 
     def hold(self, host: Host, amounts: Resources, end_ms: int, sign: int) -> None:
@@ -69,8 +75,15 @@ class Hosts:
 
     def book(self, host: Host, amounts: Resources, start_ms: int, end_ms: int, sign: int) -> None:
         host.book(amounts, start_ms, end_ms, sign)
-        if self._is_current(host) and bool(self.booked_ahead & host.bit) != bool(host.bookings_ahead):
-            self.booked_ahead ^= host.bit
+        if self._is_current(host):
+            if bool(self.booked_ahead & host.bit) != bool(host.bookings_ahead):
+                self.booked_ahead ^= host.bit
+            if bool(self._planned & host.bit) != (host.bookings_ahead > host.reservations):
+                self._planned ^= host.bit
+
+    def reserve(self, host: Host, amounts: Resources, start_ms: int, end_ms: int, sign: int) -> None:
+        host.reservations += sign
+        self.book(host, amounts, start_ms, end_ms, sign)
 
     @property
     def busy(self) -> int:
@@ -126,6 +139,10 @@ class Hosts:
                 return 0
             hosts &= self.free(resource).at_least(amount)
         if doubtful := hosts & self.booked_ahead:
+            touched, taken = self.reserved_within(now_ms, duration_ms)
+            if taken and CPUS in amounts:
+                hosts = without(hosts, taken)
+            doubtful &= hosts & (touched | self._planned)
             for number in members(doubtful):
                 host = self.by_number[number]
                 if host.lacking(amounts, now_ms, duration_ms):

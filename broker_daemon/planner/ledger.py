@@ -8,7 +8,7 @@ from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hosts import Host
 from broker_daemon.planner.limits import Level, Scope
 from broker_daemon.planner.shapes import Placement, Shape
-from broker_daemon.planner.timeline import SOMEDAY
+from broker_daemon.planner.timeline import NEVER, SOMEDAY
 
 OVERRUN_GRACE_MS = 1000
 
@@ -30,6 +30,7 @@ class Ledger:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._endless_starts = 0
+        self._endless = 0  # that still run
         self._ending: dict[int, set[Hold]] = {}  # by the second after the end
         self._seconds: list[int] = []  # a heap of those, and of some that have gone
 
@@ -41,6 +42,14 @@ class Ledger:
 
     def release(self, hold: Hold) -> None:
         self._count(hold, -1)
+
+    def reinstate(self, hold: Hold) -> None:
+        """Undo a release."""
+        self._count(hold, 1)
+
+    def busy_until_ms(self) -> int:
+        """A time by which every running task is due to have ended."""
+        return NEVER if self._endless else max(self._ending, default=0) * 1000
 
     def set_limit(self, hold: Hold, start_ms: int, time_limit_s: int | None) -> None:
         hold.due_ms = self._end_ms(start_ms, time_limit_s)
@@ -87,6 +96,7 @@ class Ledger:
         for level, amounts in hold.on_levels:
             level.hold(amounts, end_ms, sign)
         if end_ms >= SOMEDAY:
+            self._endless += sign
             return
         second = end_ms // 1000 + 1
         if sign < 0:

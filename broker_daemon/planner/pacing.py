@@ -47,9 +47,14 @@ class Pacing:
         """Meanwhile the planned starts of a pass that has paused are off the timelines."""
         if self._pass is None and len(self._queue.lanes) <= RUN_LENGTH:
             self._queue.rank_at_once()
+        with self.plans_lifted():
+            yield Trials(self._scheduler, subject)
+
+    @contextmanager
+    def plans_lifted(self) -> Iterator[None]:
         lifted = self._plans.lift()
         try:
-            yield Trials(self._scheduler, subject)
+            yield
         finally:
             for plan in lifted:
                 self._plans.book(plan)

@@ -99,7 +99,7 @@ class Planner:
         self._advance(now_ms)
         shape = self._shape(job.needs, job.owner, job.groups)
         with self._pacing.trials(job) as trials:
-            explanation = Explainer(self._cluster, trials, job, shape).explain(is_own)
+            explanation = Explainer(self._cluster, trials, job, shape).explain(is_own, self._reserved)
         self._pacing.has_news |= explanation.starts_now and job.job_id in self._queue.jobs
         return explanation
 
@@ -188,6 +188,10 @@ class Planner:
         booking.time_limit_s = time_limit_s
         self._ledger.set_limit(self._holds[booking], booking.start_ms, time_limit_s)
         self._cluster.openings += 1
+
+    def _reserved(self, shape: Shape) -> str | None:
+        """This planner has no reservations; `ReservingPlanner` has."""
+        return None
 
     def _advance(self, now_ms: int, budget: int = DEFAULT_BUDGET) -> None:
         self._cluster.advance(now_ms)

@@ -4,12 +4,12 @@ from typing import Any
 
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.spelling import did_you_mean, quoted
-from broker_daemon.protocol import ads, agents, jobs, overview, peers, shares, site, why
+from broker_daemon.protocol import ads, agents, jobs, overview, peers, reservations, shares, site, why
 from broker_daemon.protocol.envelope import Operation
 
 OPERATIONS: dict[str, Operation[Any, Any]] = {
     operation.name: operation
-    for module in (jobs, why, peers, ads, site, overview, shares, agents)
+    for module in (jobs, why, reservations, peers, ads, site, overview, shares, agents)
     for operation in module.OPERATIONS
 }
 # Sent often and by many, so success gets a reply only if the topic names a client.

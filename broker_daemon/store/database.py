@@ -11,7 +11,7 @@ import aiosqlite
 
 from broker_daemon.config.locks import locked_folder
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.store import schema
+from broker_daemon.store import reservations, schema
 from broker_daemon.store.lookups import Lookups
 from broker_daemon.store.overview import RecentPast, pruning
 from broker_daemon.store.rows import Statement, write
@@ -74,6 +74,7 @@ class Store:
 
 _OLD_JOBS = f"SELECT id FROM jobs WHERE ended_ms < ? ORDER BY ended_ms LIMIT {PRUNED_AT_ONCE}"
 _PRUNE_HISTORY = (
+    reservations.PRUNE,
     f"DELETE FROM tasks WHERE job_id IN ({_OLD_JOBS})",
     f"DELETE FROM jobs WHERE id IN ({_OLD_JOBS})",
     "DELETE FROM charges WHERE (ended_ms, attempt) IN "

@@ -25,7 +25,7 @@ from broker_daemon.model.jobs import Item, Job, Launch, Task
 from broker_daemon.protocol.agents import Orders
 from broker_daemon.protocol.jobs import Offer
 from broker_daemon.protocol.peers import FromOrigin
-from broker_daemon.store import ads
+from broker_daemon.store import ads, reservations
 from broker_daemon.store.rows import decode_counters, decode_host, decode_job, decode_task, encode
 from broker_daemon.store.schema import NOT_ENDED
 
@@ -51,6 +51,7 @@ class Lookups:
             [decode_host(record) for (record,) in self.database.execute("SELECT record FROM hosts")],
             self._ads(),
             self.meta("shares"),
+            reservations.unarchived(self.database),
         )
 
     def history_for(

@@ -10,7 +10,7 @@ from broker_daemon.core.records import Changes, Counters, HostRecord
 from broker_daemon.core.views import held
 from broker_daemon.model.jobs import Attempt, Job, Outcome, Task
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY
-from broker_daemon.store import ads, overview
+from broker_daemon.store import ads, overview, reservations
 from broker_daemon.store.schema import NOT_ENDED
 
 Statement = tuple[str, Sequence[Sequence[Any]]]  # SQL, and the rows to run it for
@@ -51,6 +51,7 @@ def statements(changes: Changes) -> list[Statement]:
             [key + receipt for key, receipt in changes.receipts.items()],
         ),
         ("INSERT INTO grants VALUES (?, ?, ?, ?, ?)", [key + each for key, each in changes.grants.items()]),
+        (reservations.SAVE, reservations.rows(changes.reservations.values())),
         ("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?)", changes.admin_actions),
         *(ads.statements(changes.ads) if changes.ads else ()),
     ]

@@ -4,7 +4,7 @@ import sqlite3
 from pathlib import Path
 
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.store import ads, overview
+from broker_daemon.store import ads, overview, reservations
 
 DATABASE_NAME = "broker.db"
 APPLICATION_ID = 0x42524B52
@@ -48,6 +48,7 @@ MIGRATIONS = (
         request TEXT NOT NULL
     );
     {ads.SCHEMA}
+    {reservations.SCHEMA}
     {overview.SCHEMA}
     """,
 )

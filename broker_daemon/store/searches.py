@@ -7,7 +7,9 @@ import aiosqlite
 from broker_daemon.model.ids import Selector
 from broker_daemon.model.jobs import ENDED, State
 from broker_daemon.protocol.jobs import ListJobs, UsageQuery, UserUsage
+from broker_daemon.protocol.reservations import ListReservations, ReservationPage
 from broker_daemon.protocol.site import AuditEntry, ListAudit
+from broker_daemon.store import reservations
 from broker_daemon.store.rows import encode
 from broker_daemon.store.schema import NOT_ENDED
 
@@ -78,6 +80,9 @@ class Searches:
             (NOT_ENDED if query.before is None else query.before, query.limit),
         )
         return [AuditEntry(*row) for row in rows]
+
+    async def reservations(self, request: ListReservations, now_ms: int) -> ReservationPage:
+        return reservations.page_of(await self._rows(*reservations.query(request)), request, now_ms)
 
     async def _ended_condition(self, request: ListJobs) -> str:
         if request.states and not ENDED.intersection(request.states):

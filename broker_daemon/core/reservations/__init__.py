@@ -1,0 +1,1 @@
+"""Reservations as users ask for them and see them."""

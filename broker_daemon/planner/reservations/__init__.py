@@ -1,0 +1,1 @@
+"""Advance reservations: finding their windows, keeping them, and running jobs inside them."""

@@ -1,0 +1,133 @@
+"""One way to hold a stage of a reservation, and where its copies fit in a vacancy."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from broker_daemon.model.needs import CPUS, Grant, Resources
+from broker_daemon.model.reservations import Reservation
+from broker_daemon.planner.bitsets import members, set_of, union, without
+from broker_daemon.planner.cluster import Cluster
+from broker_daemon.planner.fitting import place_hierarchy
+from broker_daemon.planner.hierarchy import Hierarchy
+from broker_daemon.planner.limits import Scope
+from broker_daemon.planner.matcher import Match
+from broker_daemon.planner.reservations.vacancy import Vacancy
+from broker_daemon.planner.shapes import Shape
+
+
+class Fit(NamedTuple):
+    grants: tuple[Grant, ...]
+    counters: Resources
+
+
+def shape_of(cluster: Cluster, reservation: Reservation, stage: int) -> Shape:
+    """Caps bound what a user's ordinary jobs run at once. For reservations there are quotas."""
+    shape = Shape(cluster, reservation.definition.stages[stage].needs, reservation.owner, reservation.groups)
+    shape.levels = tuple(level for level in shape.levels if level.scope is not Scope.CAP)
+    return shape
+
+
+def merged(grants: Iterable[Grant]) -> tuple[Grant, ...]:
+    by_host: dict[str, Counter[str]] = {}
+    for grant in grants:
+        by_host.setdefault(grant.host, Counter()).update(grant.resources)
+    return tuple(Grant(host, dict(amounts)) for host, amounts in by_host.items())
+
+
+class Demand:
+    def __init__(self, cluster: Cluster, reservation: Reservation, stage: int, alternative: int) -> None:
+        self._cluster = cluster
+        self.stage, self.position = stage, alternative
+        self.shape = shape_of(cluster, reservation, stage)
+        self.alternative = self.shape.alternatives[alternative]
+        self.duration_ms = 1000 * (self.alternative.needs.time_limit_s or 0)
+        self.named_hosts = reservation.definition.hosts
+        self._queue_slots = {pool.slot for pool in cluster.limits.pools}
+        self.hosts = self._usable_hosts()
+
+    def fit(self, vacancy: Vacancy, copies: int) -> Fit | None:
+        if self.named_hosts:
+            return self._whole_hosts(vacancy)
+        if self.alternative.groups:
+            grants = self._hierarchies(vacancy.copy(), copies)
+        else:
+            grants = self.single_hosts(vacancy, self.matches(self.alternative.needs.cpus), copies)
+        if grants is None:
+            return None
+        counters = self.counters_for(grants, copies)
+        if any(amount > vacancy.counters[name] for name, amount in counters.items()):
+            return None
+        return Fit(grants, counters)
+
+    def matches(self, cores: int) -> list[Match]:
+        matches = self.alternative.matches(self._cluster, cores)
+        if not self._queue_slots:
+            return matches
+        return [match._replace(consumed=self.of_host(match.consumed)) for match in matches]
+
+    def of_host(self, amounts: Resources) -> Resources:
+        """Without a queue's slots, which the jobs inside a reservation do not take."""
+        return {name: amount for name, amount in amounts.items() if name not in self._queue_slots}
+
+    def counters_for(self, grants: tuple[Grant, ...], copies: int) -> Resources:
+        limits, needs = self._cluster.limits, self.shape.needs
+        if limits.counters not in self.shape.levels:
+            return {}
+        # Those that are charged for each core are all in the first sum. Every further copy adds the others.
+        once = limits.counters.share_of(limits.totals(needs, [grant.resources for grant in grants]))
+        without_cores = limits.totals(needs, [{CPUS: 0}])
+        return {name: amount + (copies - 1) * without_cores.get(name, 0) for name, amount in once.items()}
+
+    def single_hosts(self, vacancy: Vacancy, matches: list[Match], copies: int) -> tuple[Grant, ...] | None:
+        """By rank, then on hosts that are already broken into, then on the fullest."""
+        hosts, choices = self._cluster.hosts, []
+        for match in matches:
+            for room, alike in vacancy.copies(match.hosts, match.consumed):
+                for is_whole, some in enumerate((alike & vacancy.reserved, without(alike, vacancy.reserved))):
+                    if room and some:
+                        choices.append(((-match.rank, is_whole, room, some & -some), room, some, match))
+        grants = []
+        for _, room, some, match in sorted(choices, key=lambda choice: choice[0]):
+            for number in members(some):
+                here = min(room, copies)
+                amounts = {name: amount * here for name, amount in match.consumed.items()}
+                grants.append(Grant(hosts.by_number[number].name, amounts))
+                copies -= here
+                if not copies:
+                    return tuple(grants)
+        return None
+
+    def _hierarchies(self, vacancy: Vacancy, copies: int) -> tuple[Grant, ...] | None:
+        def room(hosts: int, amounts: Resources) -> int:
+            return vacancy.room(hosts, self.of_host(amounts))
+
+        grants = []
+        for left in reversed(range(copies)):
+            placement = place_hierarchy(Hierarchy(self._cluster, self.alternative, room), lambda _: None)
+            if placement is None or self._cluster.work_left < 0:
+                return None
+            for host, amounts in placement.parts:
+                grants.append(Grant(host.name, self.of_host(amounts)))
+                if left:
+                    vacancy.take(host.number, amounts)
+        return merged(grants)
+
+    def _whole_hosts(self, vacancy: Vacancy) -> Fit | None:
+        grants = []
+        for kind, alike in self._cluster.hosts.kinds.items():
+            if hosts := alike & self.hosts:
+                whole = self.of_host({name: amount for name, amount in kind if amount})
+                if vacancy.room(hosts, whole) != hosts:
+                    return None
+                grants += [Grant(self._cluster.hosts.by_number[each].name, whole) for each in members(hosts)]
+        return Fit(tuple(grants), {}) if grants else None
+
+    def _usable_hosts(self) -> int:
+        hosts = self._cluster.hosts
+        if self.named_hosts:  # maintenance may be planned for a host that is down
+            return set_of(hosts.by_name[name].number for name in self.named_hosts if name in hosts.by_name)
+        sizes = {self.alternative.cores_on_a_host(group) for group in self.alternative.groups or (None,)}
+        if self.alternative.groups:
+            sizes.add(1)
+        return hosts.open & union(match.hosts for cores in sizes for match in self.matches(cores))

@@ -1,0 +1,219 @@
+"""The jobs that name a reservation. Each task runs inside one window, and ends before the window does."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.needs import Needs
+from broker_daemon.model.reservations import Reservation
+from broker_daemon.model.units import format_duration
+from broker_daemon.planner.jobs import Booking, Pass, Waiting
+from broker_daemon.planner.ledger import Hold, Ledger, Parts
+from broker_daemon.planner.order import QueueOrder
+from broker_daemon.planner.requests import time_limits_s
+from broker_daemon.planner.reservations.diary import Diary, Slot
+from broker_daemon.planner.reservations.inside import Inside, as_guest
+from broker_daemon.planner.shapes import Shape
+from broker_daemon.planner.words import amounts_of
+
+_SLACK_S = 5  # a job that asks for a whole window must not miss it by starting a moment late
+_WINDOWS_TRIED = 8  # for whether a job fits; those of one stage differ little
+
+
+class Guests:
+    def __init__(
+        self, diary: Diary, ledger: Ledger, live: Mapping[int, Reservation], order: Callable[[], QueueOrder]
+    ) -> None:
+        self._diary = diary
+        self._cluster = diary.cluster
+        self._ledger = ledger
+        self._live = live
+        self._new_order = order
+        self.waiting: dict[int, Waiting] = {}
+        self.orphans: dict[int, int] = {}  # jobs that were queued for a reservation that is gone, and its id
+        self._queues: dict[int, dict[int, Waiting]] = {}  # by reservation
+        self._insides: dict[int, dict[Slot, Inside]] = {}  # likewise
+        self.holds: dict[Booking, Hold] = {}
+        self._version = 0
+
+    def check(self, needs: Needs, owner: str, groups: tuple[str, ...]) -> None:
+        reservation = self._live.get(needs.reservation or 0)
+        if reservation is None:
+            raise BrokerError(
+                f"There is no reservation {needs.reservation}, or it is over. See `broker reserve list`.",
+                Code.NOT_FOUND,
+            )
+        if not reservation.admits(owner, groups):
+            raise BrokerError(
+                f"User {owner} may not use reservation {reservation.id}. Its owner, {reservation.owner}, "
+                f"can change that with `broker reserve update {reservation.id} --allow {owner}`.",
+                Code.FORBIDDEN,
+            )
+        if reason := self.never_fits(needs, owner):
+            raise BrokerError(reason, Code.REFUSED)
+
+    def never_fits(self, needs: Needs, owner: str) -> str | None:
+        slots, limit_s = self._diary.slots_of(needs.reservation or 0), _shortest_limit_s(needs)
+        long_enough = [slot for slot in slots if self.time_left_s(slot) >= limit_s]
+        if not long_enough:
+            most_s, offset_s = self.longest_time_s(needs), self._cluster.settings.kill_after_s
+            return (
+                f"Reservation {needs.reservation} leaves a job {format_duration(most_s)} at most, since its "
+                f"last {format_duration(offset_s)} are for jobs to stop. "
+                + ("Lower --time, or leave it out to get all that is left." if most_s else "Extend it.")
+            )
+        if any(slot.window.missing for slot in long_enough) or any(self._fitting(long_enough, needs, owner)):
+            return None
+        window, now_ms = long_enough[0].window, self._cluster.now_ms
+        reason = self.inside(long_enough[0]).never_fits(as_guest(needs), owner, now_ms)
+        return f"Reservation {needs.reservation} has {amounts_of(window.totals())}. Inside it: {reason}"
+
+    def longest_time_s(self, needs: Needs) -> int:
+        return max([0, *map(self.time_left_s, self._diary.slots_of(needs.reservation or 0))])
+
+    def time_left_s(self, slot: Slot) -> int:
+        left_ms = slot.window.end_ms - max(slot.window.start_ms, self._cluster.now_ms)
+        return left_ms // 1000 - self._cluster.settings.kill_after_s
+
+    def enqueue(self, job: Waiting) -> None:
+        reservation_id = job.needs.reservation or 0
+        if reservation_id not in self._live:
+            self.orphans[job.job_id] = reservation_id
+        elif job.count > 0:
+            self.waiting[job.job_id] = self._queues.setdefault(reservation_id, {})[job.job_id] = job
+            for inside in self._insides.get(reservation_id, {}).values():
+                inside.queue(job)
+
+    def dequeue(self, job_id: int) -> None:
+        if job := self.waiting.pop(job_id, None):
+            reservation_id = job.needs.reservation or 0
+            del self._queues[reservation_id][job_id]
+            if not self._queues[reservation_id]:
+                del self._queues[reservation_id]
+            for inside in self._insides.get(reservation_id, {}).values():
+                inside.dequeue(job_id)
+
+    def plan(self, now_ms: int, budget: int) -> Pass:
+        started, unfinished, wakes = list[Booking](), False, []
+        for slot in sorted(self._diary.overlapping(now_ms, now_ms + 1), key=lambda slot: slot.window.end_ms):
+            if slot.reservation.id in self._queues and self.time_left_s(slot) > 0:
+                inside = self.inside(slot)
+                outcome = inside.plan(now_ms, budget)
+                begun = self._begin(slot, inside, outcome.started)
+                started += begun
+                unfinished |= outcome.unfinished or len(begun) < len(outcome.started)
+                wakes += [] if outcome.wake_ms is None else [outcome.wake_ms]
+        return Pass(started, unfinished, min(wakes, default=None))
+
+    def restore(self, booking: Booking) -> None:
+        hold = self._hold(booking, *self._claim(booking))
+        slots = sorted(self._diary.slots_of(booking.needs.reservation or 0), key=lambda s: s.window.end_ms)
+        covering = (slot for slot in slots if self._diary.covers(slot, hold))
+        begun = (slot for slot in slots if slot.window.start_ms <= booking.start_ms)
+        if slot := next(covering, None) or next(begun, None):
+            self._diary.welcome(slot, booking, hold)
+            self._insides.get(slot.reservation.id, {}).pop(slot, None)
+
+    def release(self, booking: Booking, now_ms: int) -> None:
+        self._ledger.release(self.holds.pop(booking))
+        self._cluster.openings += 1
+        if slot := self._diary.lodgings.get(booking):
+            self._diary.see_off(slot, booking)
+            if inside := self._insides.get(slot.reservation.id, {}).get(slot):
+                inside.release(inside.twins.pop(booking), now_ms)
+
+    def set_limit(self, booking: Booking, time_limit_s: int | None) -> None:
+        hold, booking.time_limit_s = self.holds[booking], time_limit_s
+        self._ledger.set_limit(hold, booking.start_ms, time_limit_s)
+        if slot := self._diary.lodgings.get(booking):
+            self._diary.see_off(slot, booking)
+            if slot.is_booked:
+                self._diary.welcome(slot, booking, hold)
+            self._insides.get(slot.reservation.id, {}).pop(slot, None)
+
+    def inside(self, slot: Slot) -> Inside:
+        insides = self._insides.setdefault(slot.reservation.id, {})
+        if slot not in insides or insides[slot].grants is not slot.window.grants:
+            insides[slot] = Inside(self._cluster, slot, self._new_order())
+            for job in self._queues.get(slot.reservation.id, {}).values():
+                insides[slot].queue(job)
+        insides[slot].follow_site()
+        return insides[slot]
+
+    def forget_closed_windows(self) -> None:
+        if self._version != self._diary.version:
+            self._version = self._diary.version
+            self._insides = {
+                reservation_id: {slot: inside for slot, inside in insides.items() if slot.is_booked}
+                for reservation_id, insides in self._insides.items()
+                if reservation_id in self._live
+            }
+
+    def window_for(self, needs: Needs, owner: str) -> Slot | None:
+        """The first that a job could start in."""
+        slots = [slot for slot in self._diary.slots_of(needs.reservation or 0) if self.time_left_s(slot) > 0]
+        limit_s = _shortest_limit_s(needs) - _SLACK_S
+        long_enough = [slot for slot in slots if self.time_left_s(slot) >= limit_s]
+        fitting = next(self._fitting(long_enough, needs, owner), None)
+        return fitting or next(self._fitting(slots, needs, owner), None) or next(iter(slots), None)
+
+    def _fitting(self, slots: list[Slot], needs: Needs, owner: str) -> Iterator[Slot]:
+        tried: dict[int, int] = {}
+        for slot in slots:
+            tried[slot.window.stage] = tries = tried.get(slot.window.stage, 0) + 1
+            if tries <= _WINDOWS_TRIED:
+                inside = self.inside(slot)
+                if inside.never_fits(as_guest(needs), owner, self._cluster.now_ms) is None:
+                    yield slot
+
+    def _begin(self, slot: Slot, inside: Inside, twins: list[Booking]) -> list[Booking]:
+        """Makes real the starts that the window's own planner chose, or takes them back."""
+        now_ms, begun, passed_over = self._cluster.now_ms, [], set()
+        jobs = {twin.job_id: self.waiting[twin.job_id] for twin in twins}
+        for twin in twins:
+            job, limit_s = jobs[twin.job_id], self._limit_s(slot, twin)
+            booking = replace(twin, needs=job.needs, time_limit_s=limit_s)
+            shape, parts = self._claim(booking)
+            totals = self._cluster.limits.totals(job.needs, [amounts for _, amounts in parts])
+            if limit_s and inside.is_really_free(parts, self._cluster.limits.counters.share_of(totals)):
+                inside.twins[booking] = twin
+                inside.set_limit(twin, limit_s, now_ms)
+                self._diary.welcome(slot, booking, self._hold(booking, shape, parts))
+                job.count -= 1
+                begun.append(booking)
+            else:
+                inside.release(twin, now_ms)
+                passed_over |= set() if limit_s else {job.job_id}
+        for job in jobs.values():
+            self.dequeue(job.job_id)
+            self.enqueue(job)
+        for job_id in passed_over:
+            inside.dequeue(job_id)
+        return begun
+
+    def _limit_s(self, slot: Slot, twin: Booking) -> int | None:
+        """None if the task should wait for a later window, which would hold it whole."""
+        left_s, limit_s = self.time_left_s(slot), twin.time_limit_s
+        if limit_s is None or limit_s <= left_s + _SLACK_S:
+            return min(limit_s or left_s, left_s)
+        longer = [
+            each for each in self._diary.slots_of(slot.reservation.id) if self.time_left_s(each) >= limit_s
+        ]
+        return None if any(self._fitting(longer, twin.needs, twin.owner)) else left_s
+
+    def _claim(self, booking: Booking) -> tuple[Shape, Parts]:
+        cluster, hosts = self._cluster, self._cluster.hosts.by_name
+        shape = Shape(cluster, booking.needs, booking.owner, booking.groups)
+        shape.levels = tuple(level for level in shape.levels if level is cluster.limits.counters)
+        return shape, [
+            (hosts[grant.host], grant.resources) for grant in booking.grants if grant.host in hosts
+        ]
+
+    def _hold(self, booking: Booking, shape: Shape, parts: Parts) -> Hold:
+        hold = self.holds[booking] = self._ledger.hold(shape, parts, booking.start_ms, booking.time_limit_s)
+        return hold
+
+
+def _shortest_limit_s(needs: Needs) -> int:
+    return min(limit_s or 1 for limit_s in time_limits_s(needs))

@@ -1,0 +1,130 @@
+"""The earliest or latest start for copies of one stage, under both capacity and quota.
+
+The search leaps from one change to the next, so an empty stretch costs the same whatever its length.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple
+
+from broker_daemon.model.needs import Resources
+from broker_daemon.model.reservations import STEP_MS, Reservation, Window, step_down
+from broker_daemon.planner.ledger import Parts
+from broker_daemon.planner.reservations.demands import Demand, Fit
+from broker_daemon.planner.reservations.diary import Diary
+from broker_daemon.planner.reservations.sharing import Breach, Sharing, Use
+from broker_daemon.planner.reservations.vacancy import Vacancy
+
+
+class OutOfBudget(Exception):
+    """The search has had all the work that one request may cause."""
+
+
+class Wish(NamedTuple):
+    demand: Demand
+    copies: int
+    duration_ms: int
+
+
+class Obstacle(NamedTuple):
+    wish: Wish
+    start_ms: int
+    breach: Breach | None  # none if the hosts or the counters have no room
+
+
+class Search:
+    def __init__(self, diary: Diary, sharing: Sharing, reservation: Reservation, busy_until_ms: int) -> None:
+        self.diary = diary
+        self.sharing = sharing
+        self.reservation = reservation
+        self.obstacle: Obstacle | None = None  # the first that was met, unless a quota was met later
+        self.familiar: Parts = []  # tried first: where the jobs of a reservation that is being changed run
+        self.busy_until_ms = busy_until_ms
+        self._has_quota = sharing.applies_to(reservation.owner) and not reservation.definition.hosts
+
+    def earliest(self, wish: Wish, first_ms: int, last_ms: int) -> Window | None:
+        """The window with the first start in [first_ms, last_ms]."""
+        while first_ms <= last_ms:
+            vacancy = self.vacancy(wish.demand, first_ms, first_ms + wish.duration_ms)
+            window = self._window(wish, vacancy)
+            breach = self._breach(window) if window else None
+            if window and not breach:
+                return window
+            if self.obstacle is None or (breach and not self.obstacle.breach):
+                self.obstacle = Obstacle(wish, first_ms, breach)
+            if first_ms == last_ms:
+                break
+            first_ms = breach.retry_ms if breach else self._next_chance_ms(wish, vacancy)
+        return None
+
+    def latest(self, wish: Wish, first_ms: int, last_ms: int) -> Window | None:
+        """Strides back until a start is found ahead, then halves what lies between it and the failures."""
+        stride_ms, best = STEP_MS, None
+        while first_ms <= last_ms:
+            from_ms = step_down((first_ms + last_ms) // 2) if best else last_ms + STEP_MS - stride_ms
+            from_ms = max(from_ms, first_ms)
+            if window := self.earliest(wish, from_ms, last_ms):
+                best, first_ms = window, window.start_ms + STEP_MS
+            else:
+                last_ms, stride_ms = from_ms - STEP_MS, stride_ms * 4
+        return best
+
+    def vacancy(self, demand: Demand, start_ms: int, end_ms: int) -> Vacancy:
+        if self.diary.cluster.work_left < 0:
+            raise OutOfBudget
+        return Vacancy(self.diary, demand.hosts, start_ms, end_ms, self.busy_until_ms)
+
+    def fits(self, wish: Wish, start_ms: int, end_ms: int) -> bool:
+        return self._fit(wish, self.vacancy(wish.demand, start_ms, end_ms)) is not None
+
+    def _fit(self, wish: Wish, vacancy: Vacancy) -> Fit | None:
+        choices = [vacancy]
+        if self.familiar:
+            whole_hosts: Parts = [(host, dict(host.kind)) for host, _ in self.familiar]
+            choices = [vacancy.copy(self.familiar), vacancy.copy(whole_hosts), vacancy]
+        fit = next(filter(None, (wish.demand.fit(choice, wish.copies) for choice in choices)), None)
+        if fit is None and self.diary.cluster.work_left < 0:
+            raise OutOfBudget
+        return fit
+
+    def _window(self, wish: Wish, vacancy: Vacancy) -> Window | None:
+        if fit := self._fit(wish, vacancy):
+            stage, alternative = wish.demand.stage, wish.demand.position
+            return Window(
+                vacancy.start_ms, vacancy.end_ms, *fit, wish.copies, stage=stage, alternative=alternative
+            )
+        return None
+
+    def _next_chance_ms(self, wish: Wish, vacancy: Vacancy) -> int:
+        """A later start within the interval still needs the rest of it, so that must have room."""
+        within, after_ms = vacancy.releases()
+        index = bisect_left(within, True, key=lambda time_ms: self.fits(wish, time_ms, vacancy.end_ms))
+        return within[index] if index < len(within) else after_ms
+
+    def _breach(self, window: Window) -> Breach | None:
+        if not self._has_quota:
+            return None
+        owner, memory_ms = self.reservation.owner, self.sharing.memory_ms
+        near = list(self.diary.calendar.overlapping(window.start_ms - memory_ms, window.end_ms + memory_ms))
+        held = [
+            _use_of(slot.window)
+            for slot in near
+            if slot.reservation.owner == owner and not slot.reservation.definition.hosts
+        ]
+        self.diary.cluster.work_left -= 50 + len(near) // 2 + 30 * len(held)
+        return self.sharing.breach(owner, held, _use_of(window), self._capacity)
+
+    @cached_property
+    def _capacity(self) -> Resources:
+        """Of all known hosts: a quota does not shrink because a host is down today."""
+        cluster = self.diary.cluster
+        totals = Counter({name: each.capacity for name, each in cluster.limits.counters.diagrams.items()})
+        for kind, hosts in cluster.hosts.kinds.items():
+            for resource, amount in kind:
+                totals[resource] += amount * hosts.bit_count()
+        return totals
+
+
+def _use_of(window: Window) -> Use:
+    return Use(window.start_ms, window.end_ms, window.totals())
