@@ -100,6 +100,7 @@ class Attempts:
             attempt.time_limit_s,
             enforce_memory=names_memory or self._state.settings.jobs.impose_limits,
             leased=spec.retries > 0,
+            origin_job_id=job.origin.job_id if job.origin else None,
         )
         self._roster.orders(host).start.append(start)
 

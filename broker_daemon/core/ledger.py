@@ -162,6 +162,8 @@ class Ledger:
         self._tally(job, State.CANCELLED, -indices.count(skipped))
         for task in tasks:
             self._tally(job, task.state, -1)
+            if job.spec.array and task.outcome:
+                job.cpu_ms -= task.outcome.cpu_ms
             task.state, task.outcome, task.ended_ms, task.retries_used = State.PENDING, None, None, 0
             task.not_before_ms = 0
             self._record(job, task)
@@ -211,6 +213,9 @@ class Ledger:
         if not job.failed and (state is State.FAILED or not job.cancelled):
             job.outcome = outcome
         self._tally(job, state, indices.count(tasks))
+        if job.spec.array:
+            job.cpu_ms += outcome.cpu_ms
+            job.peak_memory_kb = max(job.peak_memory_kb, outcome.peak_memory_kb)
         is_last = not job.unstarted and job.id not in self._tasks
         self.endings.append(Ending(job, tasks, state, is_last))
         if not is_last:

@@ -37,7 +37,7 @@ class Viewer:
         status.started_ms, status.ended_ms = job.started_ms, job.ended_ms
         if job.spec.array:
             status.tasks = self._count_tasks(job)
-            status.cpu_ms = status.peak_memory_kb = 0
+            status.cpu_ms, status.peak_memory_kb = job.cpu_ms, job.peak_memory_kb
         return status
 
     def task(self, job: Job, task: Task) -> JobStatus:

@@ -191,6 +191,8 @@ class Job(Struct, omit_defaults=True, gc=False):
     succeeded: int = 0
     failed: int = 0
     cancelled: int = 0
+    cpu_ms: int = 0  # of an array: the sum over its ended tasks
+    peak_memory_kb: int = 0  # of an array: the most that any task has used
     started_ms: int | None = None
     ended_ms: int | None = None
     outcome: Outcome | None = None  # of the first task that did not succeed, or else of the last task

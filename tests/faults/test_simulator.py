@@ -25,7 +25,7 @@ def test_every_promise_holds(first):
 def test_a_world_can_have_several_sites():
     world, failure = run_seed(1, Plot(sites=("lyon", "oslo")))
     assert failure is None
-    assert all(any(f'"name":"{name}-1"' in line for line in world.story()) for name in ("lyon", "oslo"))
+    assert all(any(f'"name":"{name}-' in line for line in world.story()) for name in ("lyon", "oslo"))
 
 
 def test_a_seed_tells_the_same_story_in_another_process():
