@@ -31,10 +31,11 @@ class Counters(Struct):
 
 
 class GrantRecord(NamedTuple):
-    """What this site made of a peer's grant: a job, or a refusal. It is never changed or deleted."""
+    """What this site made of a peer's grant: a job, or a refusal. It is never deleted."""
 
-    job_id: int | None
-    refusal: str | None
+    job_id: int | None = None
+    refusal: str | None = None
+    end: bytes | None = None  # how the job ended, for an origin that asks after its record has gone
 
 
 class HostRecord(Struct, omit_defaults=True):
@@ -83,6 +84,7 @@ class Changes:
     jobs: list[Job] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
     ended_attempts: list[tuple[str, Attempt]] = field(default_factory=list)  # with their owners
+    borrowed: list[tuple[str, Attempt]] = field(default_factory=list)  # the same, of our tasks at peers
     hosts: dict[str, HostRecord | None] = field(default_factory=dict)
     attachments: dict[str, bytes] = field(default_factory=dict)
     ads: list[Saved] = field(default_factory=list)

@@ -27,7 +27,7 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import State
 from broker_daemon.protocol.ads import MERGE
 from broker_daemon.protocol.jobs import OFFER, Offer, OneJob, Requeue, SendSignal, Steer, Update
-from broker_daemon.protocol.why import WHY
+from broker_daemon.protocol.why import DRY_RUN, WHY
 
 LONGEST_AUDIT_TEXT = 2000
 
@@ -64,9 +64,11 @@ class Site:
         }
         self._kept_house_ms = 0
         self._resume(snapshot)
-        self.delegation = Delegation(state, planner, self._scheduler, admission, self._attempts, view, links)
+        self.delegation = Delegation(
+            state, planner, self._scheduler, admission, self._attempts, self.roster, view, links
+        )
         self._handlers |= self.delegation.handlers()
-        self._handlers[WHY] = self.delegation.reporting.extending(self._handlers[WHY])
+        self._handlers |= self.delegation.reporting.extending(self._handlers[WHY], self._handlers[DRY_RUN])
 
     def _resume(self, snapshot: Snapshot) -> None:
         if snapshot.shares:
@@ -99,7 +101,7 @@ class Site:
         state.now_ms, state.listened_ms, ledger.history = turn.now_ms, turn.listened_ms, turn.history
         if turn.reconnected:
             self._reports.ask_everyone()
-            self.delegation.greet(is_return=True)
+            self.delegation.on_return()
         answers = [self._answer(request) for request in turn.requests]
         if abs(turn.now_ms - self._kept_house_ms) >= state.settings.housekeeping_ms:
             self._keep_house()
@@ -116,8 +118,7 @@ class Site:
         self.ads.expire(now_ms)
         self._own_ads.renew(now_ms)
         self._reports.notice_silence()
-        self.delegation.greet(is_return=False)
-        self.delegation.publish_ads(self.ads, now_ms)
+        self.delegation.keep_house(self.ads, now_ms)
         self._dependencies.settle(now_ms)
 
     def _plan(self) -> int:
@@ -133,7 +134,7 @@ class Site:
         planned = self.planner.plan(now_ms)
         for booking in planned.started:
             self._attempts.start(booking)
-        self.delegation.after_pass(planned.started)
+        expiry_ms = self.delegation.after_pass(planned.started)
         if self._scheduler.requeue_uneven(planned.started) or planned.unfinished:
             return now_ms
         timers = (
@@ -141,7 +142,7 @@ class Site:
             planned.wake_ms,
             self._reservations.wake_ms(),
             self._scheduler.next_back_off_ms(),
-            *self.delegation.timers_ms(),
+            expiry_ms,
         )
         return min(timer for timer in timers if timer is not None)
 

@@ -1,5 +1,6 @@
 """The site as policies see it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,6 +21,7 @@ class PolicyView:
         self._roster = roster
         self._links = links
         self._left_out: str | None = None
+        self.awaited_jobs: Counter[str] = Counter()  # accepted from peers and not yet granted, by account
 
     @contextmanager
     def leaving_out(self, owner: str | None) -> Iterator[None]:
@@ -62,7 +64,8 @@ class PolicyView:
         return self._planner.fewest_cores(job.needs, job.owner, job.groups)
 
     def unfinished_jobs(self, owner: str) -> int:
-        return self._state.ledger.unfinished_by_owner[owner] - (owner == self._left_out)
+        unfinished = self._state.ledger.unfinished_by_owner[owner] + self.awaited_jobs.get(owner, 0)
+        return unfinished - (owner == self._left_out)
 
     def never_fits(self, job: Candidate) -> str | None:
         peers = self._links.allowed(job.sites) if job.sites else ()
@@ -85,6 +88,8 @@ class PolicyView:
 
     def longest_limit_s(self, job: Candidate) -> int | None:
         limits = time_limits_s(job.needs)
+        if job.needs.reservation is not None:  # it would get what is left of that
+            limits = [limit or self._planner.longest_time_s(job.needs) for limit in limits]
         if job.needs.reservation is not None:  # it would get what is left of that
             limits = [limit or self._planner.longest_time_s(job.needs) for limit in limits]
         return None if None in limits else max(limit or 0 for limit in limits)

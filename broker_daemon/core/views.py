@@ -44,8 +44,11 @@ class Viewer:
         status = self._status(job, job.id_of(task.index), task.state, task.outcome)
         status.ended_ms, attempt = task.ended_ms, task.attempt
         if loan := task.loan:
-            status.site, status.started_ms = loan.site, loan.started_ms
-            status.hosts = tuple([grant.host for grant in loan.grants])
+            status.site, status.started_ms, status.hosts = loan.site, loan.started_ms, loan.hosts
+            if loan.held:
+                status.cpus, status.memory_mb, status.gpus = (
+                    loan.held[name] for name in (CPUS, MEMORY, GPUS)
+                )
         elif attempt and task.state not in (State.PENDING, State.HELD):
             status.hosts = tuple([grant.host for grant in attempt.grants])
             status.started_ms, status.time_limit_s = attempt.started_ms, attempt.time_limit_s
@@ -143,16 +146,16 @@ def output_paths(job: Job, task: Task | None, item: Item | None) -> tuple[str, s
     """Until a task has a host its paths are not all known, and stay as they were written."""
     launch = job.spec.launch
     stdout, stderr = (item and item.stdout) or launch.stdout, (item and item.stderr) or launch.stderr
-    if task is None or task.attempt is None:
+    if task and task.loan and task.loan.hosts:
+        user, host = task.loan.account, task.loan.hosts[0]
+    elif task and task.attempt and not task.loan:
+        user, host = job.owner, task.attempt.grants[0].host
+    else:
         return stdout, stderr
-    index, host = task.index if job.spec.array else None, task.attempt.grants[0].host
-
-    job_id = job.origin.job_id if job.origin else job.id
+    job_id, index = job.origin.job_id if job.origin else job.id, task.index if job.spec.array else None
 
     def filled(template: str) -> str:
-        return output_path(
-            template, job_id=job_id, index=index, name=job.spec.name, user=job.owner, host=host
-        )
+        return output_path(template, job_id=job_id, index=index, name=job.spec.name, user=user, host=host)
 
     return filled(stdout), stderr and filled(stderr)
 

@@ -31,7 +31,7 @@ TURN_BUDGET = 500
 _BYTES_PER_UNIT = 4096
 _FAIR_SLICE = 25
 _SMALL = {jobs.OFFER, ads.UPDATE, ads.MERGE, agents.REPORT, agents.CALL_RESULT, peers.ASK, peers.TELL}
-_MEDIUM = {jobs.WAIT, jobs.SHOW_JOB, agents.CALL}
+_MEDIUM = {jobs.WAIT, jobs.SHOW_JOB, agents.CALL, peers.CALL_GRANTED}
 _SCANNING = 200  # any other request may have to look at every job, host or ad
 MAX_TOTAL_BYTES = 512 * 2**20
 

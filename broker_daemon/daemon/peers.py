@@ -13,9 +13,8 @@ from broker_daemon.config.login import Login, load_login
 from broker_daemon.core.delegation.settings import PeerSettings
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Kind, Principal
-from broker_daemon.protocol.agents import CALL, JobCall
 from broker_daemon.protocol.calls import LONG_POLL_S
-from broker_daemon.protocol.peers import ASK, TELL, FromOrigin
+from broker_daemon.protocol.peers import ASK, CALL_GRANTED, TELL, FromOrigin, GrantCall
 from broker_daemon.protocol.topics import REPLIES, from_topic, to_topic
 
 log = logging.getLogger(__name__)
@@ -55,9 +54,7 @@ class _Link:
         if topic == self._tell_topic:
             self._on_tell(self.login.site, payload)
         else:
-            log.warning(
-                "Site %s refused a message: %s", self.login.site, payload[:500].decode(errors="replace")
-            )
+            log.warning("Site %s refused a message: %r", self.login.site, payload[:500])
 
 
 class PeerLinks:
@@ -78,13 +75,13 @@ class PeerLinks:
         if link := self._links.get(peer):
             link.bus.publish(from_topic(peer, link.login.principal, ASK.name), msgspec.json.encode(message))
 
-    async def call(self, peer: str, call: JobCall) -> dict[str, Any]:
+    async def call(self, peer: str, call: GrantCall) -> dict[str, Any]:
         if peer not in self._links:
             raise BrokerError(
                 f"The job went to site {peer}, where this site has no login now.", Code.NOT_FOUND
             )
         try:
-            return await self._links[peer].calls.call(CALL, call, held_s=LONG_POLL_S)
+            return await self._links[peer].calls.call(CALL_GRANTED, call, held_s=LONG_POLL_S)
         except BrokerError as error:
             raise BrokerError(f"At site {peer}: {error}", error.code) from None
 

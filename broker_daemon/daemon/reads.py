@@ -19,6 +19,7 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Caller, Principal
 from broker_daemon.protocol import agents, jobs
 from broker_daemon.protocol.envelope import Operation
+from broker_daemon.protocol.peers import CALL_GRANTED
 from broker_daemon.protocol.reservations import LIST_RESERVATIONS
 from broker_daemon.protocol.site import AUDIT
 from broker_daemon.store.database import Store
@@ -52,6 +53,7 @@ class Reads:
             AUDIT: partial(self._search, queries.audit),
             **{operation: partial(self._search, search) for operation, search in watch.searches().items()},
             agents.CALL: relay.call,
+            CALL_GRANTED: relay.call,
             agents.CALL_RESULT: relay.result,
         }
         self._searches: set[asyncio.Task[None]] = set()

@@ -16,6 +16,7 @@ from broker_daemon.model.jobs import ENDED, Job, Loan, State, Task
 from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.agents import CALLS_CHANNEL, CallResult, JobCall, RelayedCall
+from broker_daemon.protocol.peers import GrantCall
 from broker_daemon.store.lookups import Lookups
 
 RESULT_TIMEOUT_S = 10
@@ -51,9 +52,7 @@ class Relay:
             raise BrokerError("Too many of your calls to hosts are unanswered.", Code.BUSY)
         job, index, task = self._permitted(caller, request)
         if task and task.loan:
-            self._forward(
-                address, task.loan, task_id(task.loan.job_id or 0, index if job.spec.array else None), request
-            )
+            self._forward(address, task.loan, index if job.spec.array else None, request)
             return
         relayed = self._prepare(job, index, task, request)
         if self._is_away(relayed.host):
@@ -77,8 +76,11 @@ class Relay:
         job, index, task = self._queries.find(Selector.parse(request.id))
         kind, name = caller.principal
         holds_part = kind is Kind.HOST and task and task.attempt and name in task.attempt.hosts_left
-        is_origin = kind is Kind.SITE and job.origin and job.origin.site == name
-        if not (caller.may_steer(job.owner) or holds_part or is_origin):
+        if kind is Kind.SITE:
+            number = request.number if isinstance(request, GrantCall) else None
+            if not job.origin or (job.origin.site, job.origin.number) != (name, number):
+                raise BrokerError(f"Job {job.id} did not come with that grant.", Code.FORBIDDEN)
+        elif not (caller.may_steer(job.owner) or holds_part):
             raise BrokerError(f"Job {job.id} belongs to {job.owner}.", Code.FORBIDDEN)
         if index is None:
             raise BrokerError(
@@ -86,19 +88,19 @@ class Relay:
             )
         return job, index, task
 
-    def _forward(self, address: Address, loan: Loan, peer_id: str, request: JobCall) -> None:
+    def _forward(self, address: Address, loan: Loan, index: int | None, request: JobCall) -> None:
+        if loan.job_id is None:
+            raise BrokerError(f"The job is on its way to site {loan.site}.", Code.NOT_STARTED)
+        call = GrantCall(task_id(loan.job_id, index), request.call, request.host, number=loan.number)
+
         async def forward() -> None:
             try:
-                self._outbox.reply(
-                    address, await self._peers.call(loan.site, JobCall(peer_id, request.call, request.host))
-                )
+                self._outbox.reply(address, await self._peers.call(loan.site, call))
             except BrokerError as error:
                 self._outbox.refuse(address, error)
             finally:
                 self._counts[address.principal] -= 1
 
-        if loan.job_id is None:
-            raise BrokerError(f"The job is on its way to site {loan.site}.", Code.NOT_STARTED)
         self._counts[address.principal] += 1
         forwarding = asyncio.create_task(forward())
         self._forwarded.add(forwarding)

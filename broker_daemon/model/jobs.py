@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from broker_daemon.model.ids import task_id
 from broker_daemon.model.indices import ONLY_TASK, Indices
-from broker_daemon.model.needs import Grant, Needs
+from broker_daemon.model.needs import Grant, Needs, Resources
 
 DEFAULT_OUTPUT = "broker-%j.out"
 
@@ -143,10 +143,14 @@ class Loan(Struct, omit_defaults=True):
     site: str
     number: int  # of the grant; unique in the origin
     granted_ms: int
+    history: int = 0  # of the peer's records when it accepted
     stopping: Stopping | None = None
     job_id: int | None = None  # the peer's own, once it has confirmed the grant
-    started_ms: int | None = None
-    grants: tuple[Grant, ...] = ()  # on the peer's hosts
+    is_held: bool = False  # there
+    started_ms: int | None = None  # this and the rest are of its latest attempt there
+    account: str = ""
+    hosts: tuple[str, ...] = ()
+    held: Resources = {}
 
 
 class Origin(Struct, frozen=True, gc=False):

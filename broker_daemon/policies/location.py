@@ -31,7 +31,7 @@ class ResponseTime(Struct, frozen=True, forbid_unknown_fields=True):
 
     def order(self, job: Candidate, peers: Sequence[Peer], site: SiteView) -> Sequence[Peer]:
         return sorted(
-            peers, key=lambda peer: peer.tally.weighted_response_s / (peer.tally.borrowed_core_s or 1)
+            peers, key=lambda peer: peer.tally.weighted_response_s / (peer.tally.measured_core_s or 1)
         )
 
 

@@ -42,8 +42,8 @@ class Tally(Struct, omit_defaults=True):
     delegated: int = 0  # tasks that it took
     lent_core_s: float = 0.0
     borrowed_core_s: float = 0.0
-    weighted_response_s: float = 0.0  # of our tasks there: each one's response time, times its core-seconds
-    reclaimed: list[tuple[int, int]] = []  # job ids and grants that it has yet to hear were taken back
+    measured_core_s: float = 0.0  # of our tasks whose end we heard of
+    weighted_response_s: float = 0.0  # each one's response time, times its core-seconds
 
 
 @dataclass(slots=True, eq=False)

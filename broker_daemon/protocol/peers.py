@@ -6,21 +6,23 @@ refusal, and gives that same answer to every repeat. Only a refusal returns a ta
 """
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct
 
-from broker_daemon.model.jobs import Outcome, State
-from broker_daemon.model.needs import Grant
+from broker_daemon.model.jobs import Reason
 from broker_daemon.model.principals import Kind
-from broker_daemon.protocol.agents import Int63
+from broker_daemon.protocol.agents import Int63, JobCall
 from broker_daemon.protocol.envelope import Answer, Empty, Message, Operation
 from broker_daemon.protocol.jobs import Ids, Name, Offer, Steered, Wants
 
 MAX_ENTRIES = 500  # in each list of a message
 MAX_OFFERED_TASKS = 256
+MAX_HOSTS_NAMED = 1000
+LONGEST_TEXT = 2000
 
-Text = Annotated[str, Meta(max_length=4000)]
+Text = Annotated[str, Meta(max_length=LONGEST_TEXT)]
+Seconds = Annotated[float, Meta(ge=0, le=1e18)]
 _Entries = Meta(max_length=MAX_ENTRIES)
 
 
@@ -43,6 +45,7 @@ class Veto(Struct, array_like=True):
 class JobGrant(Struct, omit_defaults=True):
     job_id: Int63
     number: Int63
+    history: Int63  # of the accept
     user: Name
     offer: Offer  # its script and environment are digests of `attachments`
     session: Int63 = 0
@@ -53,12 +56,14 @@ class Follow(Struct, array_like=True):
 
     job_id: Int63
     number: Int63
+    history: Int63
     stop: bool = False
 
 
 class FromOrigin(Message):
-    hello: bool = False  # asks for the peer's ad
-    wants_room: bool = False  # tasks wait that the peer could take, so it should say when it has room
+    hello: bool = False  # asks for the peer's ad and totals, and for news of jobs that nobody follows
+    has_restarted: bool = False  # asks for news of every unfinished job
+    wanted_cpus: Int63 | None = None  # a task this narrow waits, so the peer should say when it has room
     offers: Annotated[list[Shape], _Entries] = []
     vetoes: Annotated[list[Veto], _Entries] = []
     grants: Annotated[list[JobGrant], _Entries] = []
@@ -78,6 +83,9 @@ class SiteAd(Struct, omit_defaults=True):
 class Accept(Struct, array_like=True):
     session: Int63
     tasks: Int63
+    # Names the peer's unbroken records, and changes when they are restored or made anew. Under
+    # another history the peer cannot know whether it ran a grant, so it neither takes nor refuses it.
+    history: Int63
 
 
 class Decline(Struct, array_like=True):
@@ -86,28 +94,64 @@ class Decline(Struct, array_like=True):
     never_fits: bool = False
 
 
+class Run(Struct, array_like=True):
+    """The latest attempt."""
+
+    account: Name
+    hosts: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=MAX_HOSTS_NAMED)]
+    cpus: Int63
+    memory_mb: Int63
+    gpus: Int63
+    started_ago_ms: Int63
+
+
+class End(Struct, omit_defaults=True):
+    state: Literal["succeeded", "failed", "cancelled"]
+    reason: Reason | None = None
+    exit_code: Annotated[int, Meta(ge=-(2**31), le=2**31)] | None = None
+    signal: Annotated[int, Meta(ge=0, le=255)] | None = None
+    message: Text | None = None
+    cpu_ms: Int63 = 0
+    peak_memory_kb: Int63 = 0
+    ran_ms: Int63 = 0  # in all its attempts
+    ago_ms: Int63 = 0
+
+
 class News(Struct, omit_defaults=True):
-    """What became of a grant: a refusal, or a job."""
+    """What became of a grant: a job of the peer's, a refusal, or with neither, nobody knows."""
 
     job_id: Int63
     number: Int63
     refusal: Text | None = None
     peer_job_id: Int63 | None = None
-    state: State = State.PENDING
-    grants: tuple[Grant, ...] = ()
-    started_ago_ms: Int63 | None = None
-    ended_ago_ms: Int63 = 0
-    outcome: Outcome | None = None
-    core_s: Annotated[float, Meta(ge=0, le=1e15)] = 0.0
+    index: Int63 = 0
+    is_held: bool = False
+    run: Run | None = None
+    end: End | None = None
+
+
+class Totals(Struct, array_like=True):
+    """All that the peer has taken from this origin. The origin adopts them, so the two cannot drift apart."""
+
+    tasks: Int63
+    core_s: Seconds
 
 
 class FromPeer(Message):
-    ad: SiteAd | None = None  # also means that it may have room
     has_restarted: bool = False
+    has_room: bool = False
     refusal: Text | None = None  # why it takes nothing from this site
+    ad: SiteAd | None = None
+    totals: Totals | None = None
     accepts: Annotated[list[Accept], _Entries] = []
     declines: Annotated[list[Decline], _Entries] = []
     news: Annotated[list[News], _Entries] = []
+
+
+class GrantCall(JobCall, kw_only=True):
+    """`id` is the peer's. A peer that has lost its records gives ids out again, so the grant must match."""
+
+    number: Int63
 
 
 class PeerState(StrEnum):
@@ -159,6 +203,14 @@ TELL = Operation(
     {"ad": {"size": 128}},
     _SITES,
 )
+CALL_GRANTED: Operation[GrantCall, dict[str, Any]] = Operation(
+    "peers/call",
+    "As jobs/call, for a job that the caller granted to this site.",
+    GrantCall,
+    dict[str, Any],
+    {"id": "12", "number": 7, "call": {"type": "read_output"}},
+    _SITES,
+)
 LIST_PEERS = Operation("peers/list", "List peer sites, with work lent and borrowed.", Empty, Peers, {})
 RECLAIM = Operation(
     "peers/reclaim",
@@ -170,4 +222,4 @@ RECLAIM = Operation(
     once=True,
 )
 
-OPERATIONS: tuple[Operation[Any, Any], ...] = (ASK, TELL, LIST_PEERS, RECLAIM)
+OPERATIONS: tuple[Operation[Any, Any], ...] = (ASK, TELL, CALL_GRANTED, LIST_PEERS, RECLAIM)

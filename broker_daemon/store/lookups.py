@@ -113,12 +113,13 @@ class Lookups:
                 tasks.update((task.index, task) for task in self.tasks(job_id, among, which))
 
     def _recall_grants(self, history: History, site: str, message: FromOrigin) -> None:
-        sql = "SELECT job_id, refusal FROM grants WHERE site = ? AND origin_job_id = ? AND number = ?"
+        sql = "SELECT job_id, refusal, ending FROM grants WHERE site = ? AND origin_job_id = ? AND number = ?"
         keys = [(site, grant.job_id, grant.number) for grant in message.grants]
         for key in keys + [(site, follow.job_id, follow.number) for follow in message.follows]:
             if row := self.database.execute(sql, key).fetchone():
-                history.grants[key] = GrantRecord(*row)
-                self._recall(history, [Recall(row[0], Which.ALL)] if row[0] else [])
+                record = history.grants[key] = GrantRecord(*row)
+                if record.job_id and record.end:
+                    self._recall(history, [Recall(record.job_id, Which.ALL)])
 
     def _has_attachment(self, digest: str) -> bool:
         return bool(self.database.execute("SELECT 1 FROM attachments WHERE digest = ?", (digest,)).fetchone())

@@ -36,7 +36,7 @@ def statements(changes: Changes) -> list[Statement]:
         ("INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", [_task_row(task) for task in changes.tasks]),
         (
             "INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            [_charge_row(owner, attempt) for owner, attempt in changes.ended_attempts],
+            [_charge_row(owner, attempt) for owner, attempt in (*changes.ended_attempts, *changes.borrowed)],
         ),
         (overview.SAVE_RUN, list(overview.run_rows(changes))),
         (
@@ -50,7 +50,10 @@ def statements(changes: Changes) -> list[Statement]:
             "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?, ?, ?)",
             [key + receipt for key, receipt in changes.receipts.items()],
         ),
-        ("INSERT INTO grants VALUES (?, ?, ?, ?, ?)", [key + each for key, each in changes.grants.items()]),
+        (
+            "INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?, ?, ?)",
+            [key + each for key, each in changes.grants.items()],
+        ),
         (reservations.SAVE, reservations.rows(changes.reservations.values())),
         ("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?)", changes.admin_actions),
         *(ads.statements(changes.ads) if changes.ads else ()),

@@ -40,7 +40,7 @@ MIGRATIONS = (
         at_ms INTEGER NOT NULL, UNIQUE (login, id)
     );
     CREATE TABLE grants (
-        site TEXT, origin_job_id INTEGER, number INTEGER, job_id INTEGER, refusal TEXT,
+        site TEXT, origin_job_id INTEGER, number INTEGER, job_id INTEGER, refusal TEXT, ending BLOB,
         PRIMARY KEY (site, origin_job_id, number)
     ) WITHOUT ROWID;
     CREATE TABLE audit (

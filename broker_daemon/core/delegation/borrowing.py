@@ -1,57 +1,21 @@
-"""At the origin: offering waiting tasks to peers, and granting them to whoever accepts.
+"""At the origin: walking the peers for each lane, and granting its tasks to whoever accepts."""
 
-Like jobs of one user form a lane and are offered together, so a burst costs one offer, not one each.
-"""
-
-import heapq
-from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import count, islice
-from typing import NamedTuple
+from itertools import islice
 
+from broker_daemon.core.delegation.guards import inert, reason_of
+from broker_daemon.core.delegation.lanes import Declined, Lane, Lanes
 from broker_daemon.core.delegation.links import Link, Links
 from broker_daemon.core.delegation.loans import Loans
-from broker_daemon.core.descriptions import wants_of
+from broker_daemon.core.delegation.sessions import Sessions
 from broker_daemon.core.scheduling import Scheduler
 from broker_daemon.core.site_view import PolicyView
-from broker_daemon.core.state import ATTEMPT_IDS_PER_MS, SiteState
+from broker_daemon.core.state import SiteState
 from broker_daemon.model.jobs import Job
-from broker_daemon.model.needs import Needs
-from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.planner import Planner
-from broker_daemon.policies.verdicts import Candidate
 from broker_daemon.protocol.peers import MAX_OFFERED_TASKS, Accept, Decline, Shape, Veto
 
-LANES_OFFERED_AT_ONCE = 200
-_UNANSWERED = "It did not answer the last offer in time."
-
-LaneKey = tuple[Needs, str, tuple[str, ...], tuple[str, ...]]
-
-
-class Declined(NamedTuple):
-    reason: str
-    never_fits: bool = False
-
-
-@dataclass(slots=True, eq=False)
-class Lane:
-    key: LaneKey
-    candidate: Candidate
-    cores: int
-    jobs: dict[int, None] = field(default_factory=dict)
-    fresh: dict[int, None] = field(default_factory=dict)  # kept from the planner during their first offers
-    to_ask: deque[Link] = field(default_factory=deque)
-    session: "Session | None" = None
-    declined: dict[str, Declined] = field(default_factory=dict)
-    kept_by: str | None = None
-
-
-@dataclass(slots=True, eq=False)
-class Session:
-    lane: Lane
-    unanswered: set[str]
-    expires_listened_ms: int
+_UNANSWERED = Declined("It did not answer the last offer in time.")
 
 
 class Borrowing:
@@ -70,157 +34,158 @@ class Borrowing:
         self._view = view
         self._links = links
         self._loans = loans
-        self._settings = state.settings.delegation
-        self._session_ms = 1000 * parse_duration_s(self._settings.session)
-        self._lanes: dict[LaneKey, Lane] = {}
-        self.lane_of: dict[int, Lane] = {}  # by job
-        self._sessions: dict[int, Session] = {}  # oldest first
-        self._session_ids = count(state.counters.epoch * ATTEMPT_IDS_PER_MS)
+        self._settings, self._chains = state.settings.delegation, state.settings.chains
+        self.lanes = Lanes(scheduler, view, links)
+        self.sessions = Sessions(state)
         self._due: dict[Lane, None] = {}  # to be moved on to their next peer
-        self._kept: dict[Lane, None] = {}  # in this turn, in the belief that they would start here
+        self._with_room: dict[Link, None] = {}  # the peers that said so in this turn
+        self._sweep_for: dict[Link, None] = {}
 
-    def sort(self, jobs: Iterable[Job], *, are_new: bool = True) -> None:
-        """Bring the lanes up to date with jobs that changed."""
+    def sort(self, jobs: Iterable[Job]) -> None:
+        """Take in jobs that changed. Those that have just begun to wait get a round of the peers."""
         for job in jobs:
-            sites = self._links.sites_of(job)
-            waiting = self._scheduler.waiting(job) if sites else None
-            key = waiting and (waiting.needs, job.owner, job.groups, sites)
-            lane = self.lane_of.get(job.id)
-            if lane and lane.key != key:
-                self._leave(lane, job.id)
-            if key and job.id not in self.lane_of:
-                self._join(key, job.id, are_new)
-            if key and job.id in self.lane_of[job.id].fresh:
+            lane = self.lanes.place(job)
+            if lane and (lane.withheld or self._ask_next(lane, lane.links)):
+                lane.fresh[job.id] = lane.withheld[job.id] = None
+            if (lane := self.lanes.of_job.get(job.id)) and job.id in lane.withheld:
                 self._planner.dequeue(job.id)
 
-    def offer_fresh(self) -> None:
-        """Before the planner's pass, since the site may prefer a peer even for a job that could start."""
-        self._expire_sessions()
-        self._move_on(keep_for_later=True)
+    def note_room(self, link: Link) -> None:
+        self._with_room[link] = None
 
-    def offer_waiting(self, with_room: Sequence[tuple[Link, int | None]]) -> None:
-        """After the pass. Each peer comes with its free cores, if those are known."""
-        for lane in self._kept:
-            if self._may_offer_again(lane):
-                self._ask_next(lane, self._ordered(lane, self._links.allowed(lane.candidate.sites)))
-        self._kept.clear()
+    def sweep(self, link: Link) -> None:
+        """Offer what waits whatever the peer last said, since its news of room may have been lost."""
+        self._sweep_for[link] = None
+
+    def before_pass(self) -> list[Lane]:
+        """The site may prefer a peer even for a job that could start. Returns the lanes that are kept."""
+        for session in self.sessions.take_expired():
+            if session.is_open:
+                session.lane.declined.update((link.name, _UNANSWERED) for link in session.unanswered)
+                self._close(session.lane)
+        moved = self._move_on()
+        return [lane for lane in moved if lane.kept_by]
+
+    def after_pass(self, kept: Sequence[Lane]) -> None:
         asked: dict[Lane, list[Link]] = {}
-        for link, room in with_room:
-            lanes = (lane for lane in self._lanes.values() if self._could_go(lane, link, room))
-            for lane in heapq.nsmallest(LANES_OFFERED_AT_ONCE, lanes, key=lambda lane: next(iter(lane.jobs))):
-                asked.setdefault(lane, []).append(link)
-        for lane, links in asked.items():
-            self._ask_next(lane, self._ordered(lane, links))
-        self._move_on(keep_for_later=False)
-        for link in self._links.outbound:
-            if link.we_want_room != bool(self._lanes):
-                link.we_want_room = bool(self._lanes)
-                self._links.ask(link.name).hello |= link.we_want_room
-
-    def next_expiry_ms(self) -> int | None:
-        oldest = next(iter(self._sessions.values()), None)
-        return None if oldest is None else self._state.when_listened(oldest.expires_listened_ms)
+        for lane in kept:  # in the belief that it would start, which may hold for only some of its tasks
+            asked[lane] = lane.links
+        for lane in self.lanes.oldest() if self._with_room else ():
+            asked.setdefault(lane, [link for link in self._with_room if self._could_take(link, lane)])
+        for lane in self.lanes.sweep() if self._sweep_for else ():
+            asked[lane] = [*asked.get(lane, ()), *self._sweep_for]
+        for lane, links in sorted(asked.items(), key=lambda each: next(iter(each[0].jobs), 0)):
+            if links and self._offered(lane):
+                self._ask_next(lane, links)
+        for lane in (*self._move_on(), *kept):
+            if lane.session is None:
+                lane.fresh.clear()
+        self._say_what_is_wanted()
+        self._with_room.clear()
+        self._sweep_for.clear()
 
     def on_accept(self, link: Link, accept: Accept) -> None:
-        session = self._answered(link, accept.session)
-        if session is None or session.lane.session is not session:
+        session = self.sessions.answered(link, accept.session)
+        if session is None or not session.is_open:
             self._links.ask(link.name).vetoes.append(Veto(accept.session, is_invalid=session is None))
             return
         lane = session.lane
-        lane.declined.pop(link.name, None)
-        if self._grant(lane, link, accept) < accept.tasks:
+        granted = self._grant(lane, link, accept, min(accept.tasks, session.tasks))
+        if granted < accept.tasks:
             self._links.ask(link.name).vetoes.append(Veto(accept.session))
-        # The first accept wins. What it left is offered to the others anew.
-        lane.to_ask.extendleft(self._links.by_name[name] for name in sorted(session.unanswered))
+        # The first accept wins. What it left is offered anew to the others, and to it if it took all.
+        lane.to_ask.extendleft(each for each in reversed(session.unanswered) if each not in lane.to_ask)
+        if not self._has_refused(link, lane):
+            lane.declined.pop(link.name, None)
+            if granted == session.tasks and link not in lane.to_ask:
+                lane.to_ask.append(link)
         self._close(lane)
 
     def on_decline(self, link: Link, decline: Decline) -> None:
-        if session := self._answered(link, decline.session):
-            session.lane.declined[link.name] = Declined(decline.reason, decline.never_fits)
-            if not session.unanswered and session.lane.session is session:
+        if session := self.sessions.answered(link, decline.session):
+            declined = Declined(inert(decline.reason), decline.never_fits, is_lasting=decline.never_fits)
+            session.lane.declined[link.name] = declined
+            if not session.unanswered and session.is_open:
                 self._close(session.lane)
 
     def on_refusal(self, link: Link, job: Job, reason: str) -> None:
-        """The task is back. It is not fresh, or it would go straight to the peer that refused it."""
-        self.sort([job], are_new=False)
-        if lane := self.lane_of.get(job.id):
-            lane.declined[link.name] = Declined(reason)
+        """The task is back. It gets no first round, or it would go straight to the peer that refused it."""
+        self.lanes.place(job)
+        if lane := self.lanes.of_job.get(job.id):
+            lane.declined[link.name] = Declined(inert(reason), is_lasting=True)
 
-    def _join(self, key: LaneKey, job_id: int, is_new: bool) -> None:
-        if key not in self._lanes:
-            needs, owner, groups, sites = key
-            candidate = Candidate(owner, groups, needs, 1, sites)
-            self._lanes[key] = Lane(key, candidate, self._view.cores(candidate))
-        lane = self.lane_of[job_id] = self._lanes[key]
-        lane.jobs[job_id] = None
-        if is_new:
-            if not lane.fresh:
-                self._ask_next(lane, self._ordered(lane, self._links.allowed(lane.candidate.sites)))
-            lane.fresh[job_id] = None
+    def located(self, lane: Lane, links: Sequence[Link]) -> list[Link]:
+        """Those of the links that answer and that the location chain leaves, best first."""
+        peers = [
+            link.peer for link in lane.links if link in links and self._links.is_up(link) and not link.refusal
+        ]
+        try:
+            located = self._chains.locate(lane.candidate, peers, self._view) if peers else ()
+            return [self._links.by_name[peer.name] for peer in located if peer in peers]
+        except Exception as error:
+            reason_of(error, self._state)
+            return []
 
-    def _leave(self, lane: Lane, job_id: int) -> None:
-        del self.lane_of[job_id], lane.jobs[job_id]
-        lane.fresh.pop(job_id, None)
-        if not lane.jobs:
-            del self._lanes[lane.key]
+    def _has_refused(self, link: Link, lane: Lane) -> bool:
+        declined = lane.declined.get(link.name)
+        return declined is not None and declined.is_lasting
 
-    def _may_offer_again(self, lane: Lane) -> bool:
-        if not lane.jobs:
-            return False
-        return self._settings.offer_again or self._view.never_fits_here(lane.candidate) is not None
+    def _could_take(self, link: Link, lane: Lane) -> bool:
+        free_cpus = link.peer.ad.free_cpus
+        return (free_cpus is None or lane.cores <= free_cpus) and not self._has_refused(link, lane)
 
-    def _could_go(self, lane: Lane, link: Link, room: int | None) -> bool:
-        fits = room is None or lane.cores <= room
-        return fits and link in self._links.allowed(lane.candidate.sites) and self._may_offer_again(lane)
+    def _ask_next(self, lane: Lane, links: Sequence[Link]) -> bool:
+        located = self.located(lane, links)
+        if located:
+            lane.to_ask += [link for link in located if link not in lane.to_ask]
+            self._due[lane] = None
+        return bool(located)
 
-    def _ordered(self, lane: Lane, links: Sequence[Link]) -> list[Link]:
-        peers = [link.peer for link in links if self._links.is_up(link) and link.refusal is None]
-        located = self._state.settings.chains.locate(lane.candidate, peers, self._view)
-        return [self._links.by_name[peer.name] for peer in located if peer in peers]
-
-    def _ask_next(self, lane: Lane, links: Sequence[Link]) -> None:
-        lane.to_ask += [link for link in links if link not in lane.to_ask]
-        self._due[lane] = None
-
-    def _move_on(self, keep_for_later: bool) -> None:
-        due, self._due = self._due, {}
+    def _move_on(self) -> list[Lane]:
+        due, self._due = list(self._due), {}
         for lane in due:
-            if lane.session is not None:
-                continue
-            if links := self._next_peers(lane):
-                self._open(lane, links)
-                continue
-            if lane.kept_by and keep_for_later:
-                self._kept[lane] = None
-            jobs, lane.fresh = [self._state.ledger.jobs[job_id] for job_id in lane.fresh], {}
-            self._scheduler.update(jobs, ())
+            if lane.session is None and (links := self._next_peers(lane)):
+                self._offer(lane, links)
+            # A job that cannot start here yet loses nothing by waiting in the queue meanwhile.
+            if lane.withheld and (lane.session is None or not self._view.starts_now(lane.candidate)):
+                jobs, lane.withheld = [self._state.ledger.jobs[job_id] for job_id in lane.withheld], {}
+                self._scheduler.update(jobs, ())
+            if lane.session is None and not lane.kept_by:
+                lane.fresh.clear()
+        return due
 
     def _next_peers(self, lane: Lane) -> list[Link]:
         """Walk the peers in order, and stop at the first for which the job is kept."""
         links: list[Link] = []
         at_once = self._settings.sites_at_once if self._settings.dispatcher else 1
         lane.kept_by = None
-        while self._offered(lane) and lane.to_ask and len(links) < at_once:
+        while lane.to_ask and len(links) < at_once and self._offered(lane):
             link = lane.to_ask.popleft()
-            if self._view.never_fits_here(lane.candidate) is None:
-                lane.kept_by = self._state.settings.chains.keeper(lane.candidate, link.peer, self._view)
+            lane.kept_by = self._keeper(lane, link)
             if lane.kept_by:
                 break
             links.append(link)
-        if not links:
+        if lane.kept_by or not links:
             lane.to_ask.clear()
         return links
 
-    def _offered(self, lane: Lane) -> dict[int, None]:
-        return lane.jobs if self._may_offer_again(lane) else lane.fresh
+    def _keeper(self, lane: Lane, link: Link) -> str | None:
+        try:
+            keeper = self._chains.keeper(lane.candidate, link.peer, self._view)
+        except Exception as error:
+            keeper = f"that failed ({reason_of(error, self._state)})"
+        return keeper if keeper and self._view.never_fits_here(lane.candidate) is None else None
 
-    def _open(self, lane: Lane, links: list[Link]) -> None:
+    def _offered(self, lane: Lane) -> dict[int, None]:
+        if self._settings.offer_again or self._view.never_fits_here(lane.candidate):
+            return lane.jobs
+        return lane.fresh
+
+    def _offer(self, lane: Lane, links: list[Link]) -> None:
         jobs = (self._state.ledger.jobs[job_id] for job_id in islice(self._offered(lane), MAX_OFFERED_TASKS))
-        waiting = (self._scheduler.waiting(job) if job.spec.array else None for job in jobs)
-        tasks = min(sum(each.count if each else 1 for each in waiting), MAX_OFFERED_TASKS)
-        session_id, expiry_ms = next(self._session_ids), self._state.listened_ms + self._session_ms
-        lane.session = self._sessions[session_id] = Session(lane, {link.name for link in links}, expiry_ms)
-        shape = Shape(session_id, lane.candidate.owner, wants_of(lane.candidate.needs), tasks)
+        arrays = (self._scheduler.waiting(job) if job.spec.array else None for job in jobs)
+        tasks = min(sum(array.count if array else 1 for array in arrays), MAX_OFFERED_TASKS)
+        shape = Shape(self.sessions.open(lane, tasks, links).id, lane.candidate.owner, lane.wants, tasks)
         for link in links:
             self._links.ask(link.name).offers.append(shape)
 
@@ -228,31 +193,20 @@ class Borrowing:
         lane.session = None
         self._due[lane] = None
 
-    def _answered(self, link: Link, session_id: int) -> Session | None:
-        self._expire_sessions()
-        session = self._sessions.get(session_id)
-        if session is None or link.name not in session.unanswered:
-            return None
-        session.unanswered.remove(link.name)
-        if not session.unanswered:
-            del self._sessions[session_id]
-        return session
-
-    def _expire_sessions(self) -> None:
-        while self._sessions:
-            session_id, session = next(iter(self._sessions.items()))
-            if self._state.listened_ms < session.expires_listened_ms:
-                return
-            del self._sessions[session_id]
-            if session.lane.session is session:
-                session.lane.declined.update(dict.fromkeys(session.unanswered, Declined(_UNANSWERED)))
-                self._close(session.lane)
-
-    def _grant(self, lane: Lane, link: Link, accept: Accept) -> int:
-        granted = 0
-        while granted < min(accept.tasks, MAX_OFFERED_TASKS) and (offered := self._offered(lane)):
+    def _grant(self, lane: Lane, link: Link, accept: Accept, most: int) -> int:
+        granted, offered = 0, self._offered(lane)
+        while offered and granted < most:
             job = self._state.ledger.jobs[next(iter(offered))]
-            self._loans.grant(job, self._scheduler.take_task(job), link.name, accept.session)
+            self._loans.grant(job, self._scheduler.take_task(job), link.name, accept.session, accept.history)
             self.sort([job])
             granted += 1
         return granted
+
+    def _say_what_is_wanted(self) -> None:
+        """Any message says it. One is sent for it alone if a peer would announce too little, or too much."""
+        wanted = self._links.wanted_cpus
+        for link in self._links.outbound:
+            told = link.we_want_cpus
+            is_narrower = wanted is not None and (told is None or wanted < told)
+            if is_narrower or (wanted != told and link in self._with_room):
+                self._links.ask(link.name)

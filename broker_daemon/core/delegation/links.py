@@ -1,41 +1,28 @@
 """What a site knows of each peer, and this turn's messages to them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
-import msgspec
-
+from broker_daemon.core.delegation.parts import in_parts
 from broker_daemon.core.delegation.settings import ANY_SITE, PeerSettings
-from broker_daemon.core.descriptions import MAX_ITEM_BYTES
 from broker_daemon.core.events import Outgoing
 from broker_daemon.core.state import SiteState
-from broker_daemon.model.attachments import size_of
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import Job
-from broker_daemon.model.principals import Kind, Principal
+from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.model.spelling import did_you_mean, quoted
 from broker_daemon.policies.verdicts import Peer, Tally
-from broker_daemon.protocol.peers import ASK, MAX_ENTRIES, TELL, FromOrigin, FromPeer
-
-_FULL_MESSAGE_BYTES = 2**20
-
-M = TypeVar("M", FromOrigin, FromPeer)
+from broker_daemon.protocol.peers import ASK, TELL, FromOrigin, FromPeer, Totals
 
 
 @dataclass(slots=True, eq=False)
 class Link:
+    name: str
     peer: Peer
     settings: PeerSettings
     heard_listened_ms: int | None = None  # as a peer that may run our jobs
     refusal: str | None = None
-    we_want_room: bool = False  # as it was last told
-    wants_room: bool = False
-    foreign_now: int = 0
-
-    @property
-    def name(self) -> str:
-        return self.peer.name
+    we_want_cpus: int | None = None  # as it was last told
+    wants_cpus: int | None = None
 
 
 class Links:
@@ -43,11 +30,12 @@ class Links:
         self._state = state
         tallies = state.counters.peers
         self.by_name = {
-            name: Link(Peer(name, tallies.setdefault(name, Tally())), settings)
+            name: Link(name, Peer(name, tallies.setdefault(name, Tally())), settings)
             for name, settings in state.settings.peers.items()
         }
         self.outbound = [link for link in self.by_name.values() if link.settings.login is not None]
         self.foreign_cores = 0
+        self.wanted_cpus: int | None = None  # of our narrowest waiting task that may leave
         self._asks: dict[str, FromOrigin] = {}
         self._tells: dict[str, FromPeer] = {}
 
@@ -72,6 +60,17 @@ class Links:
                 hint = did_you_mean(name, known) or " See `broker sites`."
                 raise BrokerError(f"This site cannot send jobs to {quoted(name)}.{hint}", Code.NOT_FOUND)
 
+    def account_of(self, site: str, user: str) -> Caller:
+        link, settings = self.by_name.get(site), self._state.settings
+        account = link.settings.account_of(user) if link else None
+        if account is None:
+            raise BrokerError(
+                f"User {quoted(user)} of site {site} has no account at {settings.name}. "
+                "Ask its admin for one.",
+                Code.FORBIDDEN,
+            )
+        return Caller(Principal(Kind.USER, account), groups=settings.account_groups.get(account, ()))
+
     def tally(self, name: str) -> Tally:
         """To be changed, and committed with this turn."""
         self._state.changes.counters = self._state.counters
@@ -87,35 +86,13 @@ class Links:
         messages = self._state.messages
         for name, ask in self._asks.items():
             if link := self.by_name.get(name):
-                for part in _in_parts(ask, ("grants", "vetoes", "follows", "offers")):
-                    part.wants_room = link.we_want_room
+                for part in in_parts(ask, ("grants", "vetoes", "follows", "offers")):
+                    part.wanted_cpus = link.we_want_cpus = self.wanted_cpus
                     messages.append(Outgoing(Principal(Kind.SITE, name), ASK.name, part))
         for name, tell in self._tells.items():
-            parts = _in_parts(tell, ("news", "accepts", "declines"))
+            if (tell.news or tell.ad or tell.refusal) and (tally := self._state.counters.peers.get(name)):
+                tell.totals = Totals(tally.foreign, tally.lent_core_s)
+            parts = in_parts(tell, ("news", "accepts", "declines"))
             messages += [Outgoing(Principal(Kind.SITE, name), TELL.name, part) for part in parts]
         self._asks.clear()
         self._tells.clear()
-
-
-def _in_parts(message: M, lists: tuple[str, ...]) -> Iterator[M]:
-    """The same entries in the same order, in messages that are within the limits."""
-    entries = [(name, entry) for name in lists for entry in getattr(message, name)]
-    for name in lists:
-        setattr(message, name, [])
-    count = size = 0
-    digests: set[str] = set()
-    for name, entry in entries:
-        if count == MAX_ENTRIES or size > _FULL_MESSAGE_BYTES:
-            yield message
-            message, count, size, digests = type(message)(), 0, 0, set()
-        getattr(message, name).append(entry)
-        count, size = count + 1, size + len(msgspec.json.encode(entry))
-        if name == "grants":
-            size += _attached_bytes(entry.offer, digests)
-    yield message
-
-
-def _attached_bytes(offer: Any, digests: set[str]) -> int:
-    new = {digest for digest in (offer.environment, offer.script) if digest} - digests
-    digests |= new
-    return sum(map(size_of, new)) + (MAX_ITEM_BYTES if offer.array else 0)

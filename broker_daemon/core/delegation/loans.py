@@ -3,12 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from broker_daemon.core.attempts import RESTORED
+from broker_daemon.core.delegation.guards import inert
 from broker_daemon.core.delegation.links import Links
+from broker_daemon.core.delegation.news import core_s_of
 from broker_daemon.core.descriptions import offer_of
+from broker_daemon.core.roster import Roster
 from broker_daemon.core.scheduling import needs_of
 from broker_daemon.core.state import SiteState
-from broker_daemon.model.jobs import ENDED, Job, Loan, Outcome, Reason, State, Stopping, Task
-from broker_daemon.protocol.peers import Follow, JobGrant, News
+from broker_daemon.model.jobs import Attempt, Job, Loan, Outcome, Reason, State, Stopping, Task
+from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Grant
+from broker_daemon.protocol.peers import End, Follow, JobGrant, News, Run, Totals
 
 
 def loan_of(task: Task) -> Loan:
@@ -17,11 +22,12 @@ def loan_of(task: Task) -> Loan:
 
 
 class Loans:
-    def __init__(self, state: SiteState, links: Links) -> None:
+    def __init__(self, state: SiteState, roster: Roster, links: Links) -> None:
         self._state = state
         self._ledger = state.ledger
+        self._roster = roster
         self._links = links
-        self._tasks: dict[int, Task] = {
+        self._tasks: dict[int, Task] = {  # by grant
             task.loan.number: task
             for task in state.ledger.all_live_tasks()
             if task.loan and task.state is State.DELEGATED
@@ -33,17 +39,14 @@ class Loans:
     def counts(self) -> Counter[str]:
         return Counter(loan_of(task).site for task in self._tasks.values())
 
-    def grant(self, job: Job, task: Task, site: str, session: int) -> None:
-        task.loan = Loan(site, self._state.take_attempt_id(), self._state.now_ms)
-        self._tasks[task.loan.number] = task
-        self._ledger.move(job, task, State.DELEGATED)
+    def grant(self, job: Job, task: Task, site: str, session: int, history: int) -> None:
+        self._open(job, task, Loan(site, self._state.take_attempt_id(), self._state.now_ms, history))
         self._send(task, session)
 
     def follow(self, site: str) -> None:
         """Say again all that the peer may have missed, and ask for all that we may have."""
         for task in self.at(site):
             self._send(task)
-        self._links.ask(site).follows += [Follow(*grant, stop=True) for grant in self._reclaimed(site)]
 
     def notice(self, changed: Iterable[Task]) -> None:
         for task in changed:
@@ -54,31 +57,29 @@ class Loans:
             elif task.state in (State.PENDING, State.HELD):
                 task.loan = None  # requeued
 
-    def hear(self, site: str, news: News) -> str | None:
-        """Returns the reason if the peer has refused a grant."""
-        task = self._tasks.get(news.number)
-        if task is None or (task.job_id, loan_of(task).site) != (news.job_id, site):
-            if (news.job_id, news.number) in self._reclaimed(site) and (news.refusal or news.state in ENDED):
-                self._links.tally(site).reclaimed.remove((news.job_id, news.number))
-            return None
-        job, loan = self._ledger.jobs[task.job_id], loan_of(task)
-        if news.refusal is None:
-            self._take_news(job, task, news)
-        elif loan.job_id is None:
-            self.take_back(task)
-            return news.refusal
-        else:
-            lost = Outcome(
-                Reason.HOST_LOST, message=f"Site {site} took the job, and has lost its record of it."
-            )
-            self._end(job, task, State.FAILED, lost, self._state.now_ms)
-        return None
+    def hear_totals(self, site: str, totals: Totals) -> None:
+        known = self._state.counters.peers[site]
+        if totals != Totals(known.delegated, known.borrowed_core_s):
+            tally = self._links.tally(site)
+            tally.delegated, tally.borrowed_core_s = totals.tasks, totals.core_s
 
-    def reclaim(self, task: Task) -> None:
-        """On an admin's word that the peer is gone. Should it return, it is told to stop."""
-        loan = loan_of(task)
-        self._links.tally(loan.site).reclaimed.append((task.job_id, loan.number))
-        self.take_back(task)
+    def hear(self, site: str, news: News) -> Task | None:
+        """Returns the task if the peer has refused its grant, so that it is back."""
+        task = self._tasks.get(news.number) or self._adopt(site, news)
+        if task is None or (task.job_id, loan_of(task).site) != (news.job_id, site):
+            if news.peer_job_id is not None and not news.end and self._is_unwanted(news):
+                self._links.ask(site).follows.append(Follow(news.job_id, news.number, 0, stop=True))
+            return None
+        job = self._ledger.jobs[task.job_id]
+        if news.peer_job_id is not None:
+            self._take_news(job, task, news)
+        elif news.refusal is not None and loan_of(task).job_id is None:
+            self.take_back(task)
+            return task
+        else:
+            cause = f"Site {site} has lost its record of the job, which may have run there."
+            self._close(job, task, State.FAILED, Outcome(Reason.HOST_LOST, message=cause), self._state.now_ms)
+        return None
 
     def take_back(self, task: Task) -> None:
         job, loan = self._ledger.jobs[task.job_id], loan_of(task)
@@ -89,38 +90,83 @@ class Loans:
         else:
             self._ledger.move(job, task, State.HELD if job.held else State.PENDING)
 
-    def _reclaimed(self, site: str) -> list[tuple[int, int]]:
-        return self._state.counters.peers[site].reclaimed
+    def _open(self, job: Job, task: Task, loan: Loan) -> None:
+        task.loan, self._tasks[loan.number] = loan, task
+        self._ledger.move(job, task, State.DELEGATED)
+
+    def _close(self, job: Job, task: Task, state: State, outcome: Outcome, at_ms: int) -> None:
+        del self._tasks[loan_of(task).number]
+        self._ledger.end(job, task, state, outcome, at_ms)
 
     def _send(self, task: Task, session: int = 0) -> None:
         job, loan = self._ledger.jobs[task.job_id], loan_of(task)
         message = self._links.ask(loan.site)
         if loan.job_id is not None or loan.stopping:
-            message.follows.append(Follow(job.id, loan.number, stop=loan.stopping is not None))
+            message.follows.append(Follow(job.id, loan.number, loan.history, stop=loan.stopping is not None))
         else:
             offer = offer_of(job, needs_of(job, task), task.index)
-            message.grants.append(JobGrant(job.id, loan.number, job.owner, offer, session))
+            offer.retries -= task.retries_used
+            message.grants.append(JobGrant(job.id, loan.number, loan.history, job.owner, offer, session))
+
+    def _is_after_backup(self, number: int) -> bool:
+        """The first gap in the records is all that came before this database, with other jobs' ids."""
+        return any(low <= number < high for low, high in self._state.counters.forgotten_attempts[1:])
+
+    def _adopt(self, site: str, news: News) -> Task | None:
+        """A task that a restore has held turns out to be at a peer."""
+        job = self._ledger.jobs.get(news.job_id)
+        if job is None or job.note != RESTORED or news.peer_job_id is None or news.end:
+            return None
+        may_be_there = any(link.name == site for link in self._links.allowed(self._links.sites_of(job)))
+        if not may_be_there or not self._is_after_backup(news.number):
+            return None
+        self._ledger.record(job, ((news.index, news.index, 1),))
+        task = self._ledger.live_tasks(job.id).get(news.index)
+        if task is None or task.state is not State.HELD:
+            return None
+        self._open(job, task, Loan(site, news.number, job.submitted_ms))
+        return task
+
+    def _is_unwanted(self, news: News) -> bool:
+        """A job that was lost with our records is left to finish, since nothing else will run it."""
+        if not self._state.is_forgotten(news.number):
+            return True
+        is_known = news.job_id in self._ledger.jobs or news.job_id in self._roster.cancelled_unseen
+        return is_known and self._is_after_backup(news.number)
 
     def _take_news(self, job: Job, task: Task, news: News) -> None:
-        loan, now_ms = loan_of(task), self._state.now_ms
-        if loan.job_id is None:
-            loan.job_id = news.peer_job_id or 0
-            self._links.tally(loan.site).delegated += 1
+        loan = loan_of(task)
+        if (loan.job_id, loan.is_held) != (news.peer_job_id, news.is_held):
+            loan.job_id, loan.is_held = news.peer_job_id, news.is_held
             self._ledger.touch(job, task)
-        if news.started_ago_ms is not None and (loan.started_ms is None or news.grants != loan.grants):
-            loan.started_ms, loan.grants = max(now_ms - news.started_ago_ms, loan.granted_ms), news.grants
+        if news.run:
+            self._take_run(job, task, news.run)
+        if news.end:
+            self._take_end(job, task, news.end, core_s_of(news))
+
+    def _take_run(self, job: Job, task: Task, run: Run) -> None:
+        loan, hosts = loan_of(task), tuple(map(inert, run.hosts))
+        if hosts != loan.hosts:
+            loan.account, loan.hosts = inert(run.account), hosts
+            loan.held = {CPUS: run.cpus, MEMORY: run.memory_mb, GPUS: run.gpus}
+            loan.started_ms = max(self._state.now_ms - run.started_ago_ms, loan.granted_ms)
             job.started_ms = job.started_ms or loan.started_ms
             self._ledger.touch(job, task)
-        if news.state in ENDED:
-            ended_ms = max(now_ms - news.ended_ago_ms, loan.started_ms or loan.granted_ms)
-            tally = self._links.tally(loan.site)
-            tally.borrowed_core_s += news.core_s
-            tally.weighted_response_s += news.core_s * max(0, ended_ms - job.submitted_ms) / 1000
-            self._end(job, task, news.state, news.outcome or Outcome(), ended_ms)
 
-    def _end(self, job: Job, task: Task, state: State, outcome: Outcome, at_ms: int) -> None:
-        if loan_of(task).stopping is Stopping.REQUEUE:
+    def _take_end(self, job: Job, task: Task, end: End, core_s: float) -> None:
+        loan = loan_of(task)
+        ended_ms = max(self._state.now_ms - end.ago_ms, loan.started_ms or loan.granted_ms)
+        message = f"At site {loan.site}: {inert(end.message)}" if end.message else None
+        outcome = Outcome(end.reason, end.exit_code, end.signal, message, end.cpu_ms, end.peak_memory_kb)
+        if loan.hosts:
+            tally = self._links.tally(loan.site)
+            tally.measured_core_s += core_s
+            tally.weighted_response_s += core_s * max(0, ended_ms - job.submitted_ms) / 1000
+            started_ms = max(ended_ms - end.ran_ms, loan.granted_ms)
+            grants = (Grant(loan.site, loan.held),)
+            attempt = Attempt(loan.number, 1, grants, started_ms, outcome=outcome, ended_ms=ended_ms)
+            self._state.changes.borrowed.append((job.owner, attempt))
+        if loan.stopping is Stopping.REQUEUE:
             self.take_back(task)
         else:
-            del self._tasks[loan_of(task).number]
-            self._ledger.end(job, task, state, outcome, at_ms)
+            self._close(job, task, State(end.state), outcome, ended_ms)

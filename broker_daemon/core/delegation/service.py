@@ -2,34 +2,35 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from broker_daemon.core.ads import AdService
 from broker_daemon.core.attempts import Attempts
+from broker_daemon.core.delegation.accepting import Accepting
+from broker_daemon.core.delegation.advertising import Advertising
 from broker_daemon.core.delegation.borrowing import Borrowing
-from broker_daemon.core.delegation.lending import Lending
+from broker_daemon.core.delegation.guards import inert
+from broker_daemon.core.delegation.hosting import Hosting
+from broker_daemon.core.delegation.lanes import Lane
 from broker_daemon.core.delegation.links import Link, Links
 from broker_daemon.core.delegation.loans import Loans
 from broker_daemon.core.delegation.reporting import Reporting
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.offers import Offers
+from broker_daemon.core.roster import Roster
 from broker_daemon.core.scheduling import Scheduler
 from broker_daemon.core.site_view import PolicyView
 from broker_daemon.core.state import SiteState
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ids import Selector
-from broker_daemon.model.needs import Needs
+from broker_daemon.model.jobs import Task
 from broker_daemon.model.principals import Caller
+from broker_daemon.model.spelling import quoted
 from broker_daemon.planner.jobs import Booking
 from broker_daemon.planner.planner import Planner
-from broker_daemon.policies.verdicts import Candidate
 from broker_daemon.protocol.agents import HEARTBEAT_S
 from broker_daemon.protocol.envelope import Empty
 from broker_daemon.protocol.jobs import Steered
 from broker_daemon.protocol.peers import ASK, LIST_PEERS, RECLAIM, TELL, FromOrigin, FromPeer, Reclaim, SiteAd
-
-_ESTIMATED_LIMIT_S = 3600
 
 
 class Delegation:
@@ -40,26 +41,26 @@ class Delegation:
         scheduler: Scheduler,
         offers: Offers,
         attempts: Attempts,
+        roster: Roster,
         view: PolicyView,
         links: Links,
     ) -> None:
         self._state = state
-        self._planner = planner
         self._scheduler = scheduler
-        self._view = view
         self._links = links
-        self._loans = Loans(state, links)
+        self._loans = Loans(state, roster, links)
         self._borrowing = Borrowing(state, planner, scheduler, view, links, self._loans)
-        self._lending = Lending(state, planner, offers, attempts, view, links)
-        self.reporting = Reporting(state, links, self._loans, self._borrowing)
+        self._accepting = Accepting(state, planner, offers, view, links)
+        self._hosting = Hosting(state, offers, attempts, roster, view, links, self._accepting)
+        self._advertising = Advertising(state, planner, view, links)
+        self.reporting = Reporting(state, offers, view, links, self._loans, self._borrowing, self._hosting)
         self._told: list[tuple[Link, FromPeer]] = []
-        self._with_room: dict[Link, int | None] = {}
-        self._greeted_by: dict[str, None] = {}
-        self._known_cores = 0
-        self._free_cores = 0  # after the last pass
-        self._greeted_listened_ms: int | None = None
-        if links.outbound:
-            self._borrowing.sort(state.ledger.jobs.values(), are_new=False)
+        self._kept: Sequence[Lane] = ()
+        self._greeted_listened_ms = 0
+        # A site that has never had a peer skips every step.
+        self._is_used = bool(state.counters.peers)
+        for job in state.ledger.jobs.values() if links.outbound else ():
+            self._borrowing.lanes.place(job)
 
     def handlers(self) -> Handlers:
         return {
@@ -69,70 +70,92 @@ class Delegation:
             RECLAIM: self._reclaim,
         }
 
-    def greet(self, *, is_return: bool) -> None:
-        """On every reconnect, and now and then besides, both sides say again all that matters."""
-        last_ms, listened_ms = self._greeted_listened_ms, self._state.listened_ms
-        if not is_return and last_ms is not None and listened_ms - last_ms < 1000 * HEARTBEAT_S:
-            return
-        self._greeted_listened_ms, self._known_cores = listened_ms, self._view.known_cores()
-        for link in self._links.outbound:
-            self._links.ask(link.name).hello = True
-            if self._links.is_up(link):
-                self._loans.follow(link.name)
-        for name in self._links.by_name if is_return else ():
-            self._links.tell(name).has_restarted = True
-            self._greeted_by[name] = None
+    def on_return(self) -> None:
+        """After a start or a reconnect, both sides say again all that matters."""
+        self._greet()
+        for link in self._links.by_name.values():
+            self._links.tell(link.name).has_restarted = True
+            self._advertising.greeted_by[link] = None
 
-    def publish_ads(self, ads: AdService, now_ms: int) -> None:
-        known = {link.name: link.peer.ad for link in self._links.outbound if self._links.is_up(link)}
-        for name, ad in (known | {self._view.name: self._own_ad()}).items() if self._links.by_name else ():
-            facts = {key.title().replace("_", ""): value for key, value in msgspec.to_builtins(ad).items()}
-            attributes = msgspec.json.decode(msgspec.json.encode(facts))
-            ads.publish_own(
-                {"MyType": "Site", "Name": name, "ClassAdLifetime": HEARTBEAT_S, **attributes}, now_ms
-            )
+    def keep_house(self, ads: AdService, now_ms: int) -> None:
+        if not self._links.by_name:
+            return
+        if self._state.listened_ms - self._greeted_listened_ms >= 1000 * HEARTBEAT_S:
+            self._greet()
+        self._advertising.is_due = True
+        self._advertising.publish(ads, now_ms)
 
     def hear_peers(self) -> bool:
         """Once the queue is up to date with this turn's requests, so that only what waits is granted."""
-        told, self._told = self._told, []
-        if told:
-            self._borrowing.sort(self._state.ledger.changed_jobs.values())
+        if not self._told:
+            return False
+        told, self._told, ledger = self._told, [], self._state.ledger
         for link, message in told:
-            self._hear(link, message)
-        return bool(told)
+            self._hear_news(link, message)
+        self._scheduler.update(ledger.changed_jobs.values(), ledger.changed_tasks.values())
+        self._borrowing.sort(ledger.changed_jobs.values())
+        for link, message in told:
+            for decline in message.declines:
+                self._borrowing.on_decline(link, decline)
+            for accept in message.accepts:
+                self._borrowing.on_accept(link, accept)
+        return bool(ledger.changed_jobs)
 
     def before_pass(self) -> None:
+        if not self._is_used:
+            return
         ledger = self._state.ledger
-        self._lending.before_pass()
+        self._accepting.before_pass()
         self._loans.notice(ledger.changed_tasks.values())
         if self._links.outbound:
             self._borrowing.sort(ledger.changed_jobs.values())
-            self._borrowing.offer_fresh()
+            self._kept = self._borrowing.before_pass()
 
-    def after_pass(self, started: Sequence[Booking]) -> None:
+    def after_pass(self, started: Sequence[Booking]) -> int | None:
+        """Returns when an offer or an accept next expires."""
+        if not self._is_used:
+            return None
         ledger = self._state.ledger
-        self._lending.notice(ledger.changed_jobs.values())
+        self._hosting.notice(ledger.changed_jobs.values())
         if self._links.outbound:
-            self._borrowing.sort(ledger.jobs[booking.job_id] for booking in started)
-            self._borrowing.offer_waiting(list(self._with_room.items()))
-            self._with_room.clear()
-        if self._links.by_name:
-            self._announce_room()
+            for booking in started:
+                self._borrowing.lanes.place(ledger.jobs[booking.job_id])
+            self._borrowing.after_pass(self._kept)
+        self._advertising.after_pass()
         self._links.flush()
+        timers = (self._borrowing.sessions.next_expiry_ms(), self._accepting.next_expiry_ms())
+        return min(filter(None, timers), default=None)
 
-    def timers_ms(self) -> tuple[int | None, ...]:
-        return self._borrowing.next_expiry_ms(), self._lending.next_expiry_ms()
+    def _greet(self) -> None:
+        self._greeted_listened_ms = self._state.listened_ms
+        for link in self._links.outbound:
+            self._links.ask(link.name).hello = True
+            if self._links.is_up(link):
+                self._catch_up(link)
+
+    def _catch_up(self, link: Link) -> None:
+        self._loans.follow(link.name)
+        self._borrowing.sweep(link)
 
     def _on_ask(self, caller: Caller, message: FromOrigin, now_ms: int) -> Empty:
-        site = caller.principal.name
+        site, self._is_used = caller.principal.name, True
         link = self._links.by_name.get(site)
         if link is None:
             self._links.tell(site).refusal = f"Its settings have no table [peers.{site}]."
         else:
-            link.wants_room = message.wants_room
+            link.wants_cpus = message.wanted_cpus
             if message.hello:
-                self._greeted_by[site] = None
-        self._lending.on_message(site, message)
+                self._advertising.greeted_by[link] = None
+        for grant in message.grants:
+            self._hosting.on_grant(site, grant, message.attachments)
+        for veto in message.vetoes:
+            self._accepting.give_up(site, veto.session)
+        for follow in message.follows:
+            self._hosting.on_follow(site, follow)
+        for shape in message.offers:
+            self._accepting.consider(site, shape)
+        if message.hello or message.has_restarted:
+            self._hosting.tell_unfollowed(site, every=message.has_restarted)
         return Empty()
 
     def _on_tell(self, caller: Caller, message: FromPeer, now_ms: int) -> Empty:
@@ -141,74 +164,48 @@ class Delegation:
             self._told.append((link, message))
         return Empty()
 
-    def _hear(self, link: Link, message: FromPeer) -> None:
+    def _hear_news(self, link: Link, message: FromPeer) -> None:
         is_back = message.has_restarted or not self._links.is_up(link)
+        if link.heard_listened_ms is None:
+            self._links.ask(link.name).has_restarted = True
         link.heard_listened_ms = self._state.listened_ms
         if message.ad or message.refusal:
-            link.peer.ad, link.refusal = message.ad or SiteAd(), message.refusal
-            self._with_room[link] = None if is_back else link.peer.ad.free_cpus
+            link.peer.ad, link.refusal = message.ad or SiteAd(), message.refusal and inert(message.refusal)
+        if message.totals:
+            self._loans.hear_totals(link.name, message.totals)
+        if message.has_room:
+            self._borrowing.note_room(link)
         for news in message.news:
-            reason = self._loans.hear(link.name, news)
-            if reason and (job := self._state.ledger.jobs.get(news.job_id)):
-                self._scheduler.update([job], self._state.ledger.live_among(job, None))
-                self._borrowing.on_refusal(link, job, reason)
+            refused = self._loans.hear(link.name, news)
+            if refused and (job := self._state.ledger.jobs.get(refused.job_id)):
+                self._scheduler.update([job], [refused])
+                self._borrowing.on_refusal(link, job, news.refusal or "")
         if is_back:
-            self._loans.follow(link.name)
-        for decline in message.declines:
-            self._borrowing.on_decline(link, decline)
-        for accept in message.accepts:
-            self._borrowing.on_accept(link, accept)
-
-    def _announce_room(self) -> None:
-        free_cores = self._planner.free_cores()
-        has_changed = free_cores > self._free_cores or bool(self._state.changes.ended_attempts)
-        has_room = free_cores > 0 and (has_changed or self._lending.has_taken_jobs)
-        self._free_cores, self._lending.has_taken_jobs = free_cores, False
-        names = [name for name, link in self._links.by_name.items() if has_room and link.wants_room]
-        if names or self._greeted_by:
-            ad = self._own_ad()
-            for name in (*names, *self._greeted_by):
-                self._links.tell(name).ad = ad
-        self._greeted_by.clear()
-
-    def _own_ad(self) -> SiteAd:
-        view, disclosed = self._view, self._state.settings.delegation.disclose
-        return SiteAd(
-            size=max(self._known_cores, view.size) if "size" in disclosed else None,
-            free_cpus=max(0, view.free_cores) if "free_cpus" in disclosed else None,
-            queued_cpus=view.queued_cores if "queued_cpus" in disclosed else None,
-            waits=self._waits() if "waits" in disclosed else None,
-        )
-
-    def _waits(self) -> tuple[tuple[int, int], ...]:
-        """For a job of an hour on 1, 4, 16... cores, and on all."""
-        size, now_ms, waits = self._view.size, self._state.now_ms, []
-        for cores in sorted({min(4**power, size) for power in range(12)} - {0}):
-            needs = Needs(resources=(f"/core={cores}",), time_limit_s=_ESTIMATED_LIMIT_S)
-            start_ms = self._planner.estimated_start_ms(
-                self._view.as_waiting(Candidate("", (), needs, 1)), now_ms
-            )
-            if start_ms is not None:
-                waits.append((cores, max(0, start_ms - now_ms) // 1000))
-        return tuple(waits)
+            self._catch_up(link)
 
     def _reclaim(self, caller: Caller, request: Reclaim, now_ms: int) -> Steered:
+        """On an admin's word that the peer is gone. Should it return, it is told to stop them."""
         link = self._links.by_name.get(request.site)
         if link and self._links.is_up(link):
             raise BrokerError(
                 f"Site {link.name} answers, so its jobs can be stopped safely. Use `broker requeue`.",
                 Code.CONFLICT,
             )
-        selectors = [Selector.parse(text) for text in request.ids]
-        tasks = [
-            task
-            for task in self._loans.at(request.site)
-            if not selectors
-            or any(
-                job_id == task.job_id and (not chosen or indices.contains(chosen, task.index))
-                for job_id, chosen in selectors
+        if link and self._state.listened_ms < self._state.settings.delegation.session_ms:
+            raise BrokerError(
+                f"The daemon has only just started, and site {link.name} may yet answer. Try again shortly.",
+                Code.CONFLICT,
             )
-        ]
+        selectors = [Selector.parse(text) for text in request.ids]
+        tasks = [task for task in self._loans.at(request.site) if not selectors or _is_among(task, selectors)]
         for task in tasks:
-            self._loans.reclaim(task)
-        return Steered(len(tasks), [] if tasks else [f"No such job is delegated to site {request.site}."])
+            self._loans.take_back(task)
+        problems = [] if tasks else [f"No such job is delegated to site {quoted(request.site)}."]
+        return Steered(len(tasks), problems)
+
+
+def _is_among(task: Task, selectors: Sequence[Selector]) -> bool:
+    return any(
+        job_id == task.job_id and (not chosen or indices.contains(chosen, task.index))
+        for job_id, chosen in selectors
+    )

@@ -22,8 +22,12 @@ class DelegationSettings(Struct, frozen=True, forbid_unknown_fields=True):
     sites_at_once: Annotated[int, Meta(ge=1, le=100)] = 3  # that a dispatcher asks
 
     def __post_init__(self) -> None:
-        if not parse_duration_s(self.session):
+        if not self.session_ms:
             raise BrokerError("delegation.session must be at least 1s.")
+
+    @property
+    def session_ms(self) -> int:
+        return 1000 * parse_duration_s(self.session)
 
 
 class PeerSettings(Struct, frozen=True, forbid_unknown_fields=True):
