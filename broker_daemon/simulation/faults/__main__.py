@@ -1,19 +1,21 @@
-"""python -m broker_daemon.simulation.faults [--seeds N] [--seed S]"""
+"""python -m broker_daemon.simulation.faults [--plot NAME] [--seeds N] [--seed S]"""
 
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from broker_daemon.simulation.faults.runs import run_seed
+from broker_daemon.simulation.faults.runs import PLOTS, run_seed
 
 
-def failure_of(seed: int) -> str | None:
-    return run_seed(seed).failure
+def failure_of(plot: str, seed: int) -> str | None:
+    return run_seed(seed, PLOTS[plot]).failure
 
 
 def main(
+    plot: Annotated[str, typer.Option(help=f"One of {', '.join(PLOTS)}.")] = "site",
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 1,
     seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
     processes: Annotated[int | None, typer.Option(min=1, help="By default one for each core.")] = None,
@@ -22,12 +24,14 @@ def main(
     ] = False,
 ) -> None:
     """Run the broker's cores under faults. Tells the story of the first seed that fails."""
+    if plot not in PLOTS:
+        raise typer.BadParameter(f"The plots are {', '.join(PLOTS)}.")
     began, chosen = time.monotonic(), range(seed, seed + seeds)
     with ProcessPoolExecutor(processes) as pool:
-        results = zip(chosen, pool.map(failure_of, chosen, chunksize=25), strict=True)
+        results = zip(chosen, pool.map(partial(failure_of, plot), chosen, chunksize=25), strict=True)
         failures = {each: failure for each, failure in results if failure}
     if failures or story:
-        print(*run_seed(min(failures, default=seed)).world.story(), sep="\n")
+        print(*run_seed(min(failures, default=seed), PLOTS[plot]).world.story(), sep="\n")
     for each, failure in failures.items():
         print(f"seed {each}: {failure}")
     print(f"{seeds - len(failures)} of {seeds} seeds passed in {time.monotonic() - began:.1f} s")

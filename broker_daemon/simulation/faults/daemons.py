@@ -41,6 +41,7 @@ class SimulatedDaemon:
         self.core: Site | None = None
         self.clock_jumps_ms: list[int] = []
         self.next_crash: Crash | None = None
+        self.is_doomed = False  # that crash comes in this turn, even if it changes nothing
         self._inbox: list[Request] = []
         self._listened_ms = self._counted_until_ms = 0
         self._reconnected = False
@@ -111,7 +112,9 @@ class SimulatedDaemon:
             self._publish(effects)
 
     def _dies(self, point: Crash, effects: Effects) -> bool:
-        dies = self.next_crash is point and bool(effects.changes.jobs or effects.changes.hosts)
+        dies = self.next_crash is point and bool(
+            self.is_doomed or effects.changes.jobs or effects.changes.hosts
+        )
         if dies:
             self.crash(point.value)
         return dies

@@ -2,12 +2,15 @@
 
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from broker_daemon.simulation.faults import invariants, mishaps, outcomes, workloads
 from broker_daemon.simulation.faults.activities import STORM_MS, Activity
+from broker_daemon.simulation.faults.delegation.activities import FaultsOfAnyHosts, LinkFaults, TravellingJobs
+from broker_daemon.simulation.faults.delegation.invariants import CountersAreTrue, TasksHaveOneOwner
+from broker_daemon.simulation.faults.delegation.sites import DISPATCHER, LinkedSite
 from broker_daemon.simulation.faults.invariants import Invariant
 from broker_daemon.simulation.faults.sites import SimulatedSite
 from broker_daemon.simulation.faults.world import SECOND, Violation, World
@@ -22,6 +25,7 @@ class Plot:
     """Each site gets its own of every activity and invariant. They reach the others through `world.sites`."""
 
     sites: Sequence[str] = ("lab",)
+    make_site: Callable[[World, str], SimulatedSite] = SimulatedSite
     activities: Sequence[Callable[[SimulatedSite], Activity]] = (
         workloads.Jobs,
         mishaps.DaemonFaults,
@@ -40,7 +44,20 @@ class Plot:
     )
 
 
-PLOTS = (Plot(),)  # seeds take turns among them
+PEERS = Plot(
+    ("east", "west"),
+    LinkedSite,
+    (TravellingJobs, mishaps.DaemonFaults, FaultsOfAnyHosts, LinkFaults, mishaps.Restores),
+    (
+        invariants.NoJobIsLost,
+        invariants.NothingRunsTwice,
+        invariants.HostsHaveRoom,
+        invariants.CountsAreKept,
+        TasksHaveOneOwner,
+        CountersAreTrue,
+    ),
+)
+PLOTS = {"site": Plot(), "peers": PEERS, "dispatcher": replace(PEERS, sites=(*PEERS.sites, DISPATCHER))}
 
 
 class Result(NamedTuple):
@@ -48,10 +65,10 @@ class Result(NamedTuple):
     failure: str | None
 
 
-def run_seed(seed: int, plot: Plot | None = None) -> Result:
+def run_seed(seed: int, plot: Plot = PLOTS["site"]) -> Result:
     world = World(seed)
     try:
-        _play(world, plot or PLOTS[seed % len(PLOTS)])
+        _play(world, plot)
     except Violation as violation:
         return Result(world, str(violation))
     except Exception as error:
@@ -64,7 +81,7 @@ def run_seed(seed: int, plot: Plot | None = None) -> Result:
 
 
 def _play(world: World, plot: Plot) -> None:
-    world.sites += [SimulatedSite(world, name) for name in plot.sites]
+    world.sites += [plot.make_site(world, name) for name in plot.sites]
     for site in world.sites:
         site.invariants += [invariant(site) for invariant in plot.invariants]
         site.start()

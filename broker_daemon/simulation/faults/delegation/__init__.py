@@ -1,0 +1,1 @@
+"""Runs of several sites that lend to each other."""
