@@ -51,6 +51,14 @@ groups:
           summary: Half the cores are free, yet a job has waited {{ $value | humanizeDuration }}.
           remedy: Ask `broker why`.
 
+      - alert: BrokerReservationsDegraded
+        expr: broker_reservations{state="degraded"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} reservations lack some of what was promised."
+          remedy: See `broker reserve list`.
+
       - alert: BrokerPeerUnreachable
         expr: broker_peer_state{state="unreachable"} == 1
         for: 15m

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from broker_daemon.core.site import Site
 from broker_daemon.model.jobs import State
 from broker_daemon.model.needs import CPUS
+from broker_daemon.model.reservations import ReservationState
 from broker_daemon.protocol.overview import LongestWait, Overview
 from broker_daemon.protocol.peers import PeerState
 from broker_daemon.protocol.site import HostState
@@ -47,6 +48,7 @@ class Census:
         for tasks in self._by_owner.values():
             self.tasks.update(tasks)
         self.longest_wait = self._longest_wait()
+        self.reservations = Counter(each.state(site.state.now_ms) for each in site.planner.desk.live.values())
         self.delegation = site.delegation.reporting.peers()
 
     def overview(self, you: str, now_ms: int) -> Overview:
@@ -71,6 +73,7 @@ class Census:
             unavailable=[self.site.hosts.describe(host, ()) for host in unavailable[:HOSTS_LISTED]],
             out_of_contact=self.out_of_contact,
             longest_wait=self.longest_wait,
+            degraded_reservations=self.reservations[ReservationState.DEGRADED],
             closed_peers=[peer for peer in self.delegation.peers if peer.state in _CLOSED],
         )
 

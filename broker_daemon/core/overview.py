@@ -9,7 +9,8 @@ from broker_daemon.core.census import Census, CountedHost, natural_order
 from broker_daemon.core.site import Site
 from broker_daemon.model.jobs import Job, State
 from broker_daemon.model.needs import CPUS
-from broker_daemon.protocol.overview import Bar, HostChoice, HostGroup, HostMap, HostRow
+from broker_daemon.protocol.overview import Bar, HostChoice, HostGroup, HostMap, HostRow, Reserved
+from broker_daemon.protocol.reservations import ReservationStatus
 from broker_daemon.protocol.site import HostState
 
 MAX_GROUPS = 250
@@ -124,6 +125,16 @@ def planned_bars(site: Site, hosts: Collection[str], now_ms: int) -> Iterator[Ba
                 yield _bar(job, grant.host, State.PENDING, start_ms, limit_s, grant.resources.get(CPUS, 0))
 
 
+def reserved_on(hosts: Collection[str], reservation: ReservationStatus) -> Iterator[Reserved]:
+    whose = reservation.id, reservation.name, reservation.owner, reservation.is_maintenance
+    for window in reservation.windows:
+        for grant in window.grants:
+            if grant.host in hosts:
+                cpus = grant.resources.get(CPUS, 0)
+                yield Reserved(grant.host, window.start_ms, window.end_ms, cpus, *whose, window.is_degraded)
+
+
 def _bar(job: Job, host: str, state: State, start_ms: int, limit_s: int | None, cpus: int) -> Bar:
     end_ms = None if limit_s is None else start_ms + 1000 * limit_s
-    return Bar(host, state, start_ms, end_ms, cpus, 1, str(job.id), job.spec.name, job.owner)
+    whose = str(job.id), job.spec.name, job.owner, job.spec.needs.reservation
+    return Bar(host, state, start_ms, end_ms, cpus, 1, *whose)

@@ -13,6 +13,7 @@ from broker_daemon.daemon.overview import Activity
 from broker_daemon.model.errors import Code
 from broker_daemon.model.jobs import ENDED, Reason, State
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY
+from broker_daemon.model.reservations import ReservationState
 from broker_daemon.protocol.peers import PeerState
 from broker_daemon.protocol.site import HostState
 
@@ -94,6 +95,10 @@ class Metrics(Collector):
         for host_state in HostState:
             hosts.add_metric([host_state], census.host_states[host_state])
         yield hosts
+        booked = GaugeMetricFamily("broker_reservations", "Unfinished reservations.", labels=["state"])
+        for standing in (ReservationState.PENDING, ReservationState.ACTIVE, ReservationState.DEGRADED):
+            booked.add_metric([standing], census.reservations[standing])
+        yield booked
         for resource, (unit, scale) in _RESOURCES.items():
             total, used = (scale * amounts.get(resource, 0) for amounts in (census.total, census.used))
             yield GaugeMetricFamily(f"broker_capacity_{unit}", "On the hosts that are up.", total)

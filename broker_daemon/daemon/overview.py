@@ -1,14 +1,14 @@
 """Watching the site: a census that all watchers share, samples of it, and the answers made from both."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
 from broker_daemon.core.census import Census
 from broker_daemon.core.events import Effects
-from broker_daemon.core.overview import Hierarchy, planned_bars, running_bars
+from broker_daemon.core.overview import Hierarchy, planned_bars, reserved_on, running_bars
 from broker_daemon.core.site import Site
 from broker_daemon.daemon.clock import now_ms
 from broker_daemon.model.errors import BrokerError
@@ -17,15 +17,26 @@ from broker_daemon.model.needs import CPUS, GPUS, MEMORY
 from broker_daemon.model.principals import Caller
 from broker_daemon.protocol import overview as wire
 from broker_daemon.protocol.envelope import Empty, Operation
-from broker_daemon.protocol.overview import Chart, ChartWindow, HostChoice, HostMap, Overview, Point, Trend
+from broker_daemon.protocol.overview import (
+    Chart,
+    ChartWindow,
+    HostChoice,
+    HostMap,
+    Overview,
+    Point,
+    Reserved,
+    Trend,
+)
+from broker_daemon.protocol.reservations import ListReservations
 from broker_daemon.store.database import Store
-from broker_daemon.store.overview import SAVE_SAMPLE
+from broker_daemon.store.overview import MAX_BARS, SAVE_SAMPLE
 
 SAMPLE_MS = 10_000
 TREND_STEPS = 120
 CHART_STEPS = 300
 CENSUS_SHARE = 0.01  # of the daemon's time, however many watch
 _HIERARCHIES_KEPT = 8
+_RESERVATION_PAGES = 4
 
 
 class Activity(NamedTuple):
@@ -136,7 +147,19 @@ class Watch:
         ended, is_partial = await self._store.recent_past.bars(
             hosts, window.from_ms, window.until_ms, step_ms
         )
-        return Chart(hierarchy.levels, matching, rows, ended + live, is_partial)
+        reserved, has_more = await self._reserved(hosts, window)
+        return Chart(hierarchy.levels, matching, rows, ended + live, reserved, is_partial or has_more)
+
+    async def _reserved(self, hosts: Collection[str], window: ChartWindow) -> tuple[list[Reserved], bool]:
+        query = ListReservations(since_ms=window.from_ms, until_ms=window.until_ms, finished=True)
+        found: list[Reserved] = []
+        for _ in range(_RESERVATION_PAGES):
+            page = await self._store.searches.reservations(query, now_ms())
+            found += [each for reservation in page.reservations for each in reserved_on(hosts, reservation)]
+            query.page = page.next_page
+            if query.page is None or len(found) > MAX_BARS:
+                break
+        return found[:MAX_BARS], query.page is not None or len(found) > MAX_BARS
 
     def _hierarchy(self, levels: tuple[str, ...]) -> Hierarchy:
         census = self.census()

@@ -36,6 +36,7 @@ class Overview(Answer):
     unavailable: list[HostStatus]  # the first few hosts that are down, then those that are drained
     out_of_contact: int  # tasks that run on such hosts as cannot be heard
     longest_wait: LongestWait | None
+    degraded_reservations: int
     closed_peers: list[PeerStatus]  # unreachable, or refusing our jobs
 
 
@@ -118,6 +119,21 @@ class Bar(Answer, omit_defaults=True, gc=False):
     id: str | None = None  # none when they are of several jobs
     name: str | None = None
     owner: str | None = None
+    reservation: int | None = None  # that it runs in
+
+
+class Reserved(Answer, gc=False):
+    """One window of a reservation, on one host."""
+
+    host: str
+    start_ms: int
+    end_ms: int
+    cpus: int
+    id: int
+    name: str | None
+    owner: str
+    is_maintenance: bool
+    is_degraded: bool
 
 
 class Chart(Answer):
@@ -125,7 +141,8 @@ class Chart(Answer):
     matching: int
     rows: list[HostRow]
     bars: list[Bar]
-    is_partial: bool  # too much ended in the window, so the earliest of it is missing
+    reserved: list[Reserved]
+    is_partial: bool  # the window holds too much, so some ended jobs or reservations are missing
 
 
 OVERVIEW = Operation("site/overview", "Sum up the site, and what needs attention.", Empty, Overview, {})

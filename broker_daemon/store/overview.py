@@ -52,7 +52,8 @@ _EARLIEST_END_READ = (
 _LATEST_END_READ = "SELECT ended_ms FROM runs WHERE ended_ms > ? ORDER BY ended_ms LIMIT 1 OFFSET ?"
 # Runs shorter than a step share a bar if they end in the same step; longer ones only if of one job.
 _BARS = """
-    SELECT bars.*, name, owner, is_array FROM (
+    SELECT bars.*, is_array, name, owner, json_extract(CAST(record AS TEXT), '$.spec.needs.reservation')
+    FROM (
         SELECT host, state, min(started_ms), max(ended_ms) AS end_ms,
             total(cpus * max(ended_ms - started_ms, 1)), count(*),
             CASE WHEN min(job_id) = max(job_id) THEN job_id END AS only_job, position
@@ -141,7 +142,7 @@ class RecentPast:
 
 
 def _bar(row: Sequence[Any]) -> Bar:
-    host, state, start_ms, end_ms, cpu_ms, tasks, job_id, index, name, owner, is_array = row
+    host, state, start_ms, end_ms, cpu_ms, tasks, job_id, index, is_array, *whose = row
     cpus = round(cpu_ms / max(end_ms - start_ms, 1), 2)
     shown_id = job_id and task_id(job_id, index if is_array and tasks == 1 else None)
-    return Bar(host, State(state), start_ms, end_ms, cpus, tasks, shown_id, name, owner)
+    return Bar(host, State(state), start_ms, end_ms, cpus, tasks, shown_id, *whose)

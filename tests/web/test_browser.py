@@ -1,6 +1,7 @@
 """The pages, in headless Chromium, against a real site."""
 
 import re
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -86,6 +87,35 @@ def test_a_waiting_job_says_why_and_is_planned_after_the_running_one(home, clien
     page.locator(".bar.planned").click()
     expect(page).to_have_url(re.compile(f"#/jobs/{waiting}$"))
     expect(page.locator(".lead")).to_contain_text("Planned to start by")
+
+
+def test_a_reservation_is_drawn_where_it_belongs(client, page):
+    booked = client.reserve(cpus=1, start=timedelta(hours=2), duration="1h", name="class")
+    page.open(f"gantt?span={6 * 3600}&from={booked.start_ms - 2 * 3_600_000}")
+    lane = page.locator('.lane[data-host="localhost"]')
+    track, bar = (lane.locator(each).bounding_box() for each in (".track", ".reserved path"))
+    assert bar["x"] == pytest.approx(track["x"] + track["width"] / 3, abs=3)
+    assert bar["width"] == pytest.approx(track["width"] / 6, abs=5)
+    assert bar["height"] == pytest.approx(track["height"] / 2, abs=5)
+    lane.locator(".reserved").hover()
+    expect(page.locator("#tip")).to_contain_text(f"Reservation {booked.id} class")
+    client.remove_reservation(booked.id)
+    expect(lane.locator(".reserved")).to_have_count(0)
+
+
+def test_a_job_in_a_reservation_is_drawn_inside_it_and_others_beside_it(home, client, page):
+    booked = client.reserve(cpus=1, duration="20m")
+    for name, reservation in (("inside", booked.id), ("beside", None)):
+        until_told(home, client, name, time="10m", reservation=reservation)
+    page.open("gantt")
+    expect(page.locator(".bar.running")).to_have_count(2)
+    reserved = page.locator(".bar.reserved path").bounding_box()
+    inside, beside = (
+        page.locator(".bar.running", has_text=name).bounding_box() for name in ("inside", "beside")
+    )
+    client.remove_reservation(booked.id)
+    assert inside["y"] == pytest.approx(reserved["y"], abs=3)
+    assert abs(beside["y"] - reserved["y"]) == pytest.approx(reserved["height"], abs=5)
 
 
 def test_users_text_shows_as_text(home, client, page):

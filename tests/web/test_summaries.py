@@ -93,6 +93,15 @@ def test_the_census_agrees_with_the_status_and_finds_trouble():
     assert (seen.out_of_contact, seen.longest_wait.id, list(seen.users)) == (1, waiting, ["ann", "bo"])
 
 
+def test_the_census_counts_degraded_reservations():
+    world = Scenario().host("a")
+    world.ask("reservations/add", cpus=1, start_ms=START_MS + 3_600_000, duration="1h")
+    assert Census(world.site).overview("ann", world.now_ms).degraded_reservations == 0
+    world.hosts["a"].is_reachable = False
+    world.advance(600)
+    assert Census(world.site).overview("ann", world.now_ms).degraded_reservations == 1
+
+
 def test_a_planned_job_follows_the_running_ones():
     world = Scenario().host("a")
     array = world.submit(cpus=2, time=600, array="1-2")

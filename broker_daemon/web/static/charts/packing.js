@@ -4,19 +4,27 @@ const MOST_TRACKS = 64;
 
 /**
  * Gives each span ({start, end, cpus}) its `bands`: pairs of top and height, as shares of the row.
- * It has several when the free tracks do not lie together.
+ * It has several when the free tracks do not lie together. A span's `guests` are stacked within it.
  */
 export function pack(spans, hostCpus) {
-  const freeFrom = new Array(Math.min(Math.max(hostCpus, 1), MOST_TRACKS)).fill(-Infinity);
-  const tracksPerCpu = freeFrom.length / Math.max(hostCpus, 1);
-  return spans
-    .toSorted((a, b) => a.start - b.start || b.cpus - a.cpus)
-    .map((span) => {
-      const count = Math.min(Math.max(Math.round(span.cpus * tracksPerCpu), 1), freeFrom.length);
-      const tracks = adjoining(freeFrom, count, span.start) ?? soonestFree(freeFrom, count, span.start);
-      for (const track of tracks) freeFrom[track] = Math.max(freeFrom[track], span.end);
-      return { ...span, bands: joined(tracks).map((band) => band.map((amount) => amount / freeFrom.length)) };
-    });
+  const cpus = Math.max(hostCpus, 1);
+  const count = Math.min(cpus, MOST_TRACKS);
+
+  function place(some, room) {
+    const freeFrom = room.map(() => -Infinity);
+    return some
+      .toSorted((a, b) => a.start - b.start || b.cpus - a.cpus)
+      .flatMap((span) => {
+        const needed = Math.min(Math.max(Math.round((span.cpus * count) / cpus), 1), room.length);
+        const taken = adjoining(freeFrom, needed, span.start) ?? soonestFree(freeFrom, needed, span.start);
+        for (const each of taken) freeFrom[each] = Math.max(freeFrom[each], span.end);
+        const tracks = taken.map((each) => room[each]);
+        const bands = joined(tracks).map((band) => band.map((amount) => amount / count));
+        return [{ ...span, bands }, ...(span.guests ? place(span.guests, tracks) : [])];
+      });
+  }
+
+  return place(spans, [...Array(count).keys()]);
 }
 
 function adjoining(freeFrom, count, start) {

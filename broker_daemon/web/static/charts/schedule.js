@@ -22,6 +22,7 @@ export const SCHEDULE_KEYS = [
   ["running", "Running"],
   ["allowed", "Until its limit"],
   ["planned", "Planned"],
+  ["reserved", "Reserved"],
 ];
 
 /** `isMarked(bar)`, if given, picks the bars that stand out. */
@@ -31,10 +32,12 @@ export function scheduleChart(chart, { fromMs, untilMs, width, isMarked }) {
   const x = (atMs) => left + (width - left) * Math.min(Math.max((atMs - fromMs) / (untilMs - fromMs), 0), 1);
   const height = Math.round(Math.min(Math.max(ALL_LANES / chart.rows.length, LEAST_LANE), MOST_LANE));
   const frame = { left, width, height, x, nowMs: now(), isMarked };
-  const spans = chart.bars
-    .map((bar) => spanOf(bar, frame.nowMs))
-    .filter(({ start, end }) => start < untilMs && end > fromMs);
-  const spansByHost = Map.groupBy(spans, ({ bar }) => bar.host);
+  const byHost = (bars) =>
+    Map.groupBy(
+      bars.map((bar) => spanOf(bar, frame.nowMs)).filter(({ start, end }) => start < untilMs && end > fromMs),
+      ({ bar }) => bar.host,
+    );
+  const [jobs, reserved] = [byHost(chart.bars), byHost(chart.reserved)];
 
   let top = AXIS_HEIGHT;
   let group = "";
@@ -48,13 +51,15 @@ export function scheduleChart(chart, { fromMs, untilMs, width, isMarked }) {
     top += (startsGroup ? GROUP_HEIGHT : 0) + height;
     return [
       startsGroup && svg("text.group", { x: 0, y: top - height - 7 }, title || "other hosts"),
-      lane(host, spansByHost.get(host.name) ?? [], top - height, frame),
+      lane(host, jobs.get(host.name) ?? [], reserved.get(host.name) ?? [], top - height, frame),
     ];
   });
   const marks = timeMarks(fromMs, untilMs, (width - left) / MARK_SPACING);
   return svg(
     "svg.schedule",
     { viewBox: `0 0 ${width} ${top}`, role: "group", "aria-label": "Jobs on each host over time" },
+    hatching("reserved"),
+    hatching("degraded"),
     svg("path.grid", {
       d: marks.map(({ atMs }) => `M${x(atMs).toFixed(1)} ${AXIS_HEIGHT - 6}V${top}`).join(""),
     }),
@@ -73,6 +78,14 @@ function axisLabel({ atMs, label }, { x, width, nowMs }) {
   return isClear && svg("text.mark", { x: x(atMs).toFixed(1), y: 15 }, label);
 }
 
+const hatching = (kind) =>
+  svg(
+    `pattern.${kind}`,
+    { id: kind, width: 6, height: 6, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" },
+    svg("rect", { width: 6, height: 6 }),
+    svg("rect", { width: 2, height: 6 }),
+  );
+
 const nowLine = (x, bottom) =>
   svg(
     "g.now",
@@ -88,7 +101,7 @@ function spanOf(bar, nowMs) {
   return { bar, start: bar.start_ms, end, cpus: bar.cpus };
 }
 
-function lane(host, spans, top, frame) {
+function lane(host, jobs, reserved, top, frame) {
   const { left, width, nowMs, x } = frame;
   const height = frame.height - LANE_GAP;
   const about = [
@@ -107,8 +120,30 @@ function lane(host, spans, top, frame) {
       svg(`circle.${host.state}`, { cx: 5, cy: height / 2, r: 3.5 }),
       svg("text", { x: 15, y: height / 2 }, fitted(host.name, left - 20)),
     ),
-    pack(spans, host.total.cpus ?? 1).map((span) => jobBar(span, height, frame)),
+    host.reason &&
+      barLabel(
+        `${host.state}: ${host.reason}`,
+        [[0, 1]],
+        height,
+        Math.max(x(nowMs), ...jobs.map(({ end }) => x(end))),
+        width,
+      ),
+    pack(housed(jobs, reserved), host.total.cpus ?? 1).map((span) =>
+      (span.guests ? reservationBar : jobBar)(span, height, frame),
+    ),
   );
+}
+
+/** The reservations, each with the jobs that run in it as `guests`, and the other jobs. */
+function housed(jobs, reserved) {
+  const homeOf = ({ bar, start }) =>
+    bar.reservation &&
+    reserved.find((each) => each.bar.id === bar.reservation && each.start <= start && start < each.end);
+  const byHome = Map.groupBy(jobs, homeOf);
+  return [
+    ...reserved.map((each) => ({ ...each, guests: byHome.get(each) ?? [] })),
+    ...(byHome.get(undefined) ?? []),
+  ];
 }
 
 function outline(bands, height, from, until) {
@@ -124,16 +159,38 @@ function outline(bands, height, from, until) {
 function jobBar({ bar, start, end, bands }, height, { x, nowMs, isMarked }) {
   const kind = bar.state === "pending" ? "planned" : bar.state;
   const [from, until] = [x(start), x(end)];
-  const [top, share] = bands.reduce((widest, band) => (band[1] > widest[1] ? band : widest));
-  const label =
-    share * height >= LEAST_LABELLED_HEIGHT && bar.id && fitted(bar.name ?? bar.id, until - from - 10);
   const tip = describe(bar, kind, nowMs);
   return svg(
     `a.bar.${kind}${isMarked && !isMarked(bar) ? ".dimmed" : ""}`,
     { href: bar.id && jobAddress(bar.id), tabindex: -1, "data-tip": tip, "aria-label": plain(tip) },
     kind === "running" && svg("path.allowed", { d: outline(bands, height, from, until) }),
     svg("path", { d: outline(bands, height, from, kind === "running" ? x(nowMs) : until) }),
-    label && svg("text", { x: (from + 5).toFixed(1), y: ((top + share / 2) * height).toFixed(1) }, label),
+    bar.id && barLabel(bar.name ?? bar.id, bands, height, from, until),
+  );
+}
+
+function reservationBar({ bar, start, end, bands }, height, { x, isMarked }) {
+  const title = `${bar.is_maintenance ? "Maintenance" : "Reservation"} ${bar.id}`;
+  const tip = [
+    `${title}  ${bar.name ?? ""}`.replaceAll("\n", " "),
+    [bar.owner, bar.is_degraded && "degraded", `${counted(bar.cpus, "core")} on ${bar.host}`]
+      .filter(Boolean)
+      .join(" · "),
+    `${time(start)} to ${time(end)}, ${duration((end - start) / 1000)}`,
+  ].join("\n");
+  return svg(
+    `a.bar.${bar.is_degraded ? "degraded" : "reserved"}${isMarked && !isMarked(bar) ? ".dimmed" : ""}`,
+    { role: "img", tabindex: -1, "data-tip": tip, "aria-label": plain(tip) },
+    svg("path", { d: outline(bands, height, x(start), x(end)) }),
+    barLabel(bar.name ?? title, bands, height, x(start), x(end)),
+  );
+}
+
+function barLabel(text, bands, height, from, until) {
+  const [top, share] = bands.reduce((widest, band) => (band[1] > widest[1] ? band : widest));
+  const shown = share * height >= LEAST_LABELLED_HEIGHT && fitted(text, until - from - 10);
+  return (
+    shown && svg("text", { x: (from + 5).toFixed(1), y: ((top + share / 2) * height).toFixed(1) }, shown)
   );
 }
 

@@ -3,7 +3,7 @@
 import { now } from "../api.js";
 import { html } from "../dom.js";
 import { HOUR_S, counted, duration, number, percent } from "../format.js";
-import { hostLink, link } from "../parts.js";
+import { hostLink, link, sentence } from "../parts.js";
 import { address, jobAddress } from "../route.js";
 
 const LONG_WAIT_S = HOUR_S;
@@ -27,6 +27,12 @@ export function attention(site, totals) {
         "failed",
         `${counted(site.out_of_contact, "job")} out of contact`,
         "They count as running until their hosts are heard from, or declared lost.",
+      ),
+    site.degraded_reservations > 0 &&
+      item(
+        "failed",
+        `${counted(site.degraded_reservations, "reservation")} degraded`,
+        html("span", sentence("`broker reserve list` says what each lacks.")),
       ),
     ...site.closed_peers.map(peerItem),
     failures(totals),

@@ -68,7 +68,7 @@ export function chartCard(chart, { spanS, fromMs, untilMs }, width, isMarked, fo
     html(
       "p.padded.muted",
       { hidden: !chart.is_partial && "" },
-      "Not every ended job fits. Choose a shorter window, or fewer hosts.",
+      "Not every ended job or reservation fits. Choose a shorter window, or fewer hosts.",
     ),
     footer,
   );
