@@ -11,6 +11,7 @@ from broker_daemon.model.jobs import State
 # More than a daemon can take in. Used only when the database that follows the backup cannot be read.
 MOST_JOBS_PER_MS = 100
 _ROUND_ID = 1_000_000
+_RESERVATION_IDS_SKIPPED = 100_000  # likewise: far more than a site books between two backups
 
 
 def distrust(snapshot: Snapshot, taken_ms: int, later: Counters | None, now_ms: int) -> Changes:
@@ -19,6 +20,7 @@ def distrust(snapshot: Snapshot, taken_ms: int, later: Counters | None, now_ms: 
     if later and later.database == counters.database and later.next_job_id >= counters.next_job_id:
         counters.next_job_id = later.next_job_id
     else:
+        counters.next_reservation_id += _RESERVATION_IDS_SKIPPED
         highest = counters.next_job_id + abs(now_ms - taken_ms) * MOST_JOBS_PER_MS
         counters.next_job_id = max(
             highest // _ROUND_ID * _ROUND_ID + _ROUND_ID, later.next_job_id if later else 0

@@ -174,7 +174,8 @@ class Reservations:
             and reservation.windows[-1].end_ms - reservation.windows[-1].start_ms <= 1000 * offset_s
         ):
             notes.append(
-                f"No job can run in so short a window: the last {format_duration(offset_s)} are for jobs to stop."
+                f"No job can run in so short a window: its last {format_duration(offset_s)} are kept "
+                "for jobs to stop."
             )
         if not settings.jobs.impose_limits and status.state is ReservationState.PENDING:
             notes.append(

@@ -41,7 +41,8 @@ def _message(reservation: Reservation, state: ReservationState, now_ms: int) -> 
     )
     lack = "has hosts that are down or drained"
     if first.missing:
-        lack = f"has lost {listed([f'{amounts_of(grant.resources)} on {grant.host}' for grant in first.missing], 2)}"
+        lost = [f"{amounts_of(grant.resources)} on {grant.host}" for grant in first.missing]
+        lack = f"has lost {listed(lost, 2)}"
     others = f" {counted(len(later), 'later window')} fell short too." if later else ""
     return (
         f"The window from {format_moment(first.start_ms, reservation.definition.zone)} {lack}, and no other "

@@ -88,7 +88,7 @@ def _over_quota(search: Search, breach: Breach) -> str:
 def _average_of(resource: str, amount: float) -> str:
     if resource == MEMORY or amount == int(amount):
         return amount_of(resource, int(amount))
-    return f"{amount:,.2f}".rstrip("0").rstrip(".") + amount_of(resource, 0).removeprefix("0")
+    return f"{amount:,.2f}".rstrip("0").rstrip(".") + amount_of(resource, 2).removeprefix("2")
 
 
 def _over_capacity(search: Search, obstacle: Obstacle) -> str:
@@ -133,7 +133,8 @@ def _lacking(cluster: Cluster, wish: Wish, vacancy: Vacancy) -> str:
         in_all, most = vacancy.free(demand.hosts, resource)
         total = cores.resources.get(resource, amount * copies)
         if total > in_all:
-            return f"it needs {amount_of(resource, total)}, and {hosts} would have {number_of(resource, in_all)} free."
+            free = number_of(resource, in_all)
+            return f"it needs {amount_of(resource, total)}, and {hosts} would have {free} free."
         if amount > most:
             return (
                 f"it needs {amount_of(resource, amount)} on one host, and none of {hosts} "

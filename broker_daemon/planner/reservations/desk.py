@@ -64,7 +64,12 @@ class Desk:
         """Judged as if the old version had ended now. If it is refused, the old one is as it was."""
         with self._settled(now_ms):
             search, old_slots = self._search(new), self._diary.slots_of(new.id)
-            guests = {booking: hold for slot in old_slots for booking, hold in slot.guests.items()}
+            guests = {
+                booking: hold
+                for slot in old_slots
+                for booking, hold in slot.guests.items()
+                if self._is_at_home(slot, hold)
+            }
             search.familiar = [part for slot in old_slots if slot.guests for part in slot.parts]
             new.windows, elapsed = self._cut_short(self.live[new.id], old_slots)
             try:
@@ -119,7 +124,7 @@ class Desk:
         for booking, hold in guests.items():
             if home := next((slot for slot in slots if self._diary.covers(slot, hold)), None):
                 self._diary.welcome(home, booking, hold)
-            elif all(host.bit & self._cluster.hosts.open for host, _ in hold.on_hosts):
+            else:
                 for slot in slots:
                     self._diary.strike(slot)
                 raise BrokerError(
@@ -128,6 +133,10 @@ class Desk:
                     Code.CONFLICT,
                 )
         return slots
+
+    def _is_at_home(self, slot: Slot, hold: Hold) -> bool:
+        """A task on a host that its window has lost runs on by itself, and binds the window to nothing."""
+        return all(host.bit & slot.hosts & self._cluster.hosts.open for host, _ in hold.on_hosts)
 
     def _cut_short(self, reservation: Reservation, slots: list[Slot]) -> tuple[list[Window], list[Slot]]:
         """Strikes out the slots. Returns all the windows of the past, and slots for those that were cut."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from broker_daemon.simulation.faults import invariants, mishaps, outcomes, workloads
+from broker_daemon.simulation.faults import invariants, mishaps, outcomes, reservations, workloads
 from broker_daemon.simulation.faults.activities import STORM_MS, Activity
 from broker_daemon.simulation.faults.delegation.activities import FaultsOfAnyHosts, LinkFaults, TravellingJobs
 from broker_daemon.simulation.faults.delegation.invariants import CountersAreTrue, TasksHaveOneOwner
@@ -57,7 +57,23 @@ PEERS = Plot(
         CountersAreTrue,
     ),
 )
-PLOTS = {"site": Plot(), "peers": PEERS, "dispatcher": replace(PEERS, sites=(*PEERS.sites, DISPATCHER))}
+RESERVATIONS = Plot(
+    activities=(
+        reservations.JobsAndReservations,
+        *(each for each in Plot.activities if each is not workloads.Jobs),
+    ),
+    invariants=(
+        *(each for each in Plot.invariants if each is not outcomes.EndsAreTrue),
+        reservations.EndsAreTrueWithReservations,
+        reservations.PromisesAreKept,
+    ),
+)
+PLOTS = {
+    "site": Plot(),
+    "reservations": RESERVATIONS,
+    "peers": PEERS,
+    "dispatcher": replace(PEERS, sites=(*PEERS.sites, DISPATCHER)),
+}
 
 
 class Result(NamedTuple):
