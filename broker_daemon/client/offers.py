@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, Unpack
 
 from broker_daemon.client.options import Argument, Changes, Duration, JobId, JobOptions, as_tuple
-from broker_daemon.client.scripts import read_script, script_name
+from broker_daemon.client.scripts import read_plain_script, script_name
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Item
 from broker_daemon.model.ostext import to_wire
@@ -20,7 +20,11 @@ def make_offer(command: Sequence[Argument] = (), **options: Unpack[JobOptions]) 
     """A job that runs in this process's directory, with its environment and umask, unless told otherwise."""
     fields = fields_of(options, JobOptions)
     if "script" in fields:
-        fields = {"name": script_name(fields["script"]), **fields, "script": read_script(fields["script"])}
+        fields = {
+            "name": script_name(fields["script"]),
+            **fields,
+            "script": read_plain_script(fields["script"]),
+        }
     if fields.pop("clean_environment", False):
         fields.pop("environment", None)
     elif "environment" not in fields:

@@ -1,6 +1,7 @@
 """Reading a job script, however the editor saved it."""
 
 import os
+import re
 from codecs import BOM_UTF8
 
 from broker_daemon.model.errors import BrokerError, Code
@@ -10,6 +11,7 @@ from broker_daemon.model.spelling import quoted
 MAX_SCRIPT_BYTES = 4 * 2**20
 MAX_LIST_BYTES = 64 * 2**20
 _LONGEST_NAME = 256
+_DIRECTIVE = re.compile(r"(?:[^\S\n]*(?:#.*)?\n)*?(#(?:BROKER|SBATCH|OAR|\$))[^\S\n]*-")  # before any command
 
 
 def read_script(path: str | os.PathLike[str] | int) -> str:
@@ -18,6 +20,17 @@ def read_script(path: str | os.PathLike[str] | int) -> str:
     if not content.strip():
         raise BrokerError(f"The script {_shown(path)} is empty.")
     return to_wire(content)
+
+
+def read_plain_script(path: str | os.PathLike[str]) -> str:
+    """For callers that read no directives, and must not run the job as if it had none."""
+    text = read_script(path)
+    if found := _DIRECTIVE.match(text):
+        raise BrokerError(
+            f"The script {_shown(path)} has {found[1]} lines, which only `broker submit` reads. "
+            "Submit it with that, or give its options here and run it as a command: ['sh', PATH]."
+        )
+    return text
 
 
 def script_name(path: str | os.PathLike[str]) -> str:

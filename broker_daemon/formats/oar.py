@@ -50,8 +50,9 @@ _REFUSED_TYPES = {
 }
 _NO_KEYS = "`broker exec` reaches a job's hosts"
 # A value runs to the end of the line, spaces and all, unless another option or a comment follows.
-_PIECE = re.compile(r"""'[^']*'|"[^"]*"|\{[^{}]*\}|(?P<cut>\s+(?=--?[A-Za-z]))|(?P<end>\s+#.*)|.""")
+_PIECE = re.compile(r"""'[^']*'|"[^"]*"|\{[^{}]*\}|(?P<cut>\s+(?=--?[A-Za-z]))|(?P<end>\s+#.*)|\s+|.""")
 _OPTION = re.compile(r"(--[\w-]+|-\w)\s*=?\s*(.*)")
+_LEADING_WALLTIME = re.compile(r"^(walltime\s*=\s*[0-9:]+)\s*,(.+)")
 _UNKNOWN_LEVEL = re.compile(r"(?:^|[/+}])\s*(cpu|thread)s?\s*=", re.IGNORECASE)
 _ALWAYS = {
     **dict.fromkeys(("OAR_JOB_ID", "OAR_JOBID"), "%{id}"),
@@ -138,6 +139,7 @@ def _vet(settings: list[Setting], warnings: Warnings) -> dict[str, int]:
 
 def _requests(settings: list[Setting], *, keeps_walltime: bool) -> Fields:
     """Each line is one shape that the job may take."""
+    settings = [each._replace(value=_LEADING_WALLTIME.sub(r"\2,\1", each.value)) for each in settings]
     if len(settings) > MAX_ALTERNATIVES:
         raise settings[MAX_ALTERNATIVES].refusal(f"a job can have {MAX_ALTERNATIVES} shapes at most")
     for setting in settings:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from broker_daemon.client import BrokerError
+
 pytestmark = pytest.mark.xdist_group("compat")
 
 
@@ -56,3 +58,10 @@ def test_install_leaves_a_real_command_alone(broker):
     result = broker.attempt("compat", "install", ".")
     assert (result.code, [path.name for path in Path().iterdir()]) == (1, ["sinfo"])
     assert Path("sinfo").read_text() == "the real one"
+
+
+def test_the_python_client_does_not_drop_directives(slurm):
+    with pytest.raises(BrokerError, match="has #SBATCH lines"):
+        slurm.client.submit(script=script("#!/bin/sh\n\n#SBATCH -c 4\ntrue\n"))
+    job = slurm.client.submit(script=script("cat <<END\n#SBATCH -c 4\nEND\n"))
+    assert slurm.client.wait(job).state == "succeeded"

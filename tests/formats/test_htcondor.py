@@ -1,7 +1,9 @@
+import msgspec
 import pytest
 
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Item
+from broker_daemon.protocol.envelope import MAX_MESSAGE_BYTES
 
 
 @pytest.fixture
@@ -95,6 +97,7 @@ def test_a_command_means_what_it_does_to_condor_submit(offers, line, expected, m
         ("queue x from ls |", "from a command"),
         ("queue x from missing.txt", "Cannot read"),
         ("queue 10000000", "can queue"),
+        ("request_cpus = 1-3", "must be from 0"),
         ("include command : ls", "Only `include : FILE`"),
         ("request memory 5", "neither"),
     ],
@@ -120,3 +123,19 @@ def test_files_and_arguments_can_supply_macros_and_options_win(offers, tmp_path)
         2,
         "all.out",
     )
+
+
+def test_jobs_too_many_for_one_message_are_shared_among_arrays(offers):
+    jobs = offers(f"arguments = $(Process) {'x' * 50_000}\nqueue 200")
+    assert all(len(msgspec.json.encode(job)) < MAX_MESSAGE_BYTES for job in jobs)
+    assert [words[0] for words in arguments_of(jobs)] == [str(number) for number in range(200)]
+    assert len(jobs) == 2
+
+
+def test_a_script_that_is_not_executable_is_still_run(offers, tmp_path):
+    (tmp_path / "run.sh").write_text("#!/usr/bin/env bash\ntrue\n")
+    (copied,), (in_place,) = (
+        offers(f"executable = run.sh\narguments = {word}\nqueue") for word in ("a", "$(Cluster)")
+    )
+    assert (copied.script, copied.command) == ("#!/usr/bin/env bash\ntrue\n", ("a",))
+    assert f"exec /usr/bin/env bash {tmp_path}/run.sh" in in_place.command[-1]

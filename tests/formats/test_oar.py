@@ -15,6 +15,7 @@ def offer(offer_of):
     ("lines", "expected"),
     [
         (["-l walltime=0:30"], {"resources": ("/core=1",), "time": 1800}),
+        (["-l walltime=2,core=3"], {"resources": ("core=3",), "time": 7200}),
         (["--resource=nodes=2/core=3   # six"], {"resources": ("nodes=2/core=3",), "cpus": 6}),
         (['-l "{mem > 64}/host=1",walltime=1'], {"resources": ("{mem > 64}/host=1",), "time": 3600}),
         (

@@ -36,6 +36,8 @@ class Table(Generic[R]):
     def __init__(self, fields: Sequence[Field[R]], text: str, *, is_long_form: bool = False) -> None:
         self._fields = fields
         self._prefix = "" if is_long_form else text.partition("%")[0]
+        if text == "%all":
+            raise BrokerError("%all is not supported. Name the fields.")
         if is_long_form:
             self.columns = [self._named(entry) for entry in text.split(",") if entry]
         else:

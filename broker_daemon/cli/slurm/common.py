@@ -31,9 +31,7 @@ def read_command_line(
     settings, operands = table.read(words, mixed=mixed)
     names = {setting.name for setting in settings}
     if names & {"help", "usage"}:
-        taken = [
-            text for name, text in table.spellings().items() if name not in REFUSED or "wrap" not in spec
-        ]
+        taken = [text for name, text in table.spellings().items() if name not in REFUSED]
         listing = textwrap.indent("\n".join(taken), "  ")
         write([f"Usage: {usage}", "The broker's stand-in for Slurm's command. It takes:", listing])
         raise SystemExit(0)

@@ -225,7 +225,7 @@ class Selection:
         names = [each.value for each in settings if each.name in ("name", "jobname")]
         return cls(
             ids,
-            listed(settings, "user", "users", "uid") + [me for each in settings if each.name == "me"],
+            listed(settings, "user", "users") + [me for each in settings if each.name == "me"],
             state_names(listed(settings, "state", "states")),
             [name for text in names for name in (text, *text.split(","))],
             listed(settings, "partition"),

@@ -20,7 +20,7 @@ from broker_daemon.model.spelling import did_you_mean, quoted
 _OPTIONS = """
     accounts|A= allocations|X allusers|a array brief|b delimiter= duplicates|D endtime|E= fields= format|o=
     helpformat|e jobs|j= long|l name= noconvert nodelist|N= noheader|n parsable|p parsable2|P partition|r=
-    starttime|S= state|s= uid= units= user|u=
+    starttime|S= state|s= units= user|u=
 """
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _BRIEF = "JobID,State,ExitCode"

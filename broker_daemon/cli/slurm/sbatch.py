@@ -35,7 +35,9 @@ _VARIABLES = {
 
 def main(words: list[str]) -> int:
     usage = "sbatch [OPTIONS] [SCRIPT [ARGUMENTS]]"
-    given, operands = common.read_command_line(usage, COMMON + BATCH, list(map(to_wire, words)), mixed=False)
+    given, operands = common.read_command_line(
+        usage, f"{COMMON} {BATCH} help|h", list(map(to_wire, words)), mixed=False
+    )
     source = _source(Options(given), words[len(words) - len(operands) :])
     written = script_settings(source)
     inherited = [

@@ -30,7 +30,7 @@ from broker_daemon.protocol.jobs import JobDetail
 
 _OPTIONS = """
     accel-bind= cpu-bind= cpu_bind= disable-status|X exact immediate|I? jobid= kill-on-bad-exit|K?
-    label|l mpi= overlap preserve-env|E pty quit-on-interrupt relative|r= unbuffered|u wait|W= whole
+    help|h label|l mpi= overlap preserve-env|E pty quit-on-interrupt relative|r= unbuffered|u wait|W= whole
 """
 _QUIET_WAIT_S = 1.0
 _END_PATIENCE_S = 15.0

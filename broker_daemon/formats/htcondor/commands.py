@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from broker_daemon import classad
 from broker_daemon.formats.conditions import all_of
-from broker_daemon.formats.description import Fields, Source, job_name
+from broker_daemon.formats.description import Fields, Source, job_name, whole_number
 from broker_daemon.formats.htcondor.macros import CLUSTER, checked, number_of, truth_of
 from broker_daemon.formats.settings import NO_MAIL, Setting, Warnings, by_name
 from broker_daemon.model.errors import BrokerError
@@ -153,45 +153,47 @@ def _vet_inputs(setting: Setting, commands: Commands, warnings: Warnings) -> Non
 
 def job_fields(commands: Commands, source: Source) -> Fields:
     """All but how each job is launched."""
-
-    def count(name: str) -> int | None:
-        return (
-            commands[name].parsed(lambda text: math.ceil(number_of(text, ad))) if name in commands else None
-        )
-
     ad = _custom_attributes(commands)
     attributes = {commands[f"my.{key}"].spelling[-len(key) :]: classad.value_to_json(ad[key]) for key in ad}
     if "accounting_group" in commands:
         attributes["Account"] = job_name(commands["accounting_group"].value)
-    ad["requestcpus"] = cpus = count("request_cpus")
-    ad["requestgpus"] = gpus = count("request_gpus")
-    limits = filter(None, map(count, ("allowed_execute_duration", "allowed_job_duration")))
-    others = {
-        name[8:]: count(name)
+    limits = (_count(commands, name, ad) for name in ("allowed_execute_duration", "allowed_job_duration"))
+    resources = _resources(commands, ad)
+    conditions = _expressions(commands, "requirements")
+    conditions += _gpu_conditions(commands) if resources["gpus"] else []
+    name, getenv = commands.get("batch_name"), commands.get("getenv")
+    return resources | {
+        "name": name and job_name(name.value.strip('"').replace(CLUSTER, "")),
+        "time": min(filter(None, limits), default=None),
+        "priority": _count(commands, "priority", ad, least=-(10**9)),
+        "retries": _count(commands, "max_retries", ad),
+        "hold": "hold" in commands and commands["hold"].parsed(truth_of),
+        "attributes": attributes or None,
+        "require": all_of(conditions),
+        "rank": all_of(_expressions(commands, "rank")),
+        "environment": getenv and getenv.parsed(lambda text: _inherited(text, source)),
+    }
+
+
+def _resources(commands: Commands, attributes: dict[str, classad.Value]) -> Fields:
+    cpus, gpus = (_count(commands, name, attributes) for name in ("request_cpus", "request_gpus"))
+    ad = attributes | {"requestcpus": cpus or 1, "requestgpus": gpus or 0}
+    memory = commands.get("request_memory")
+    is_size = memory and re.fullmatch(r"[0-9.]+\s*[A-Za-z]{0,3}", memory.value)
+    memory_mb = memory.parsed(parse_size_mb) if memory and is_size else _count(commands, "request_memory", ad)
+    assets = {
+        name.removeprefix("request_"): _count(commands, name, ad)
         for name in commands
         if re.fullmatch("request_(?!(cpus|gpus|memory|disk)$).+", name)
     }
-    name = commands["batch_name"].value.strip('"').replace(CLUSTER, "") if "batch_name" in commands else ""
-    memory = commands.get("request_memory")
-    return {
-        "name": job_name(name) or None,
-        "cpus": cpus or None,
-        "gpus": gpus,
-        "memory": memory.parsed(lambda text: _size_mb(text, ad)) or None if memory else None,
-        "assets": others | _concurrency_limits(commands) or None,
-        "time": min(limits, default=None),
-        "priority": count("priority"),
-        "retries": count("max_retries"),
-        "hold": "hold" in commands and commands["hold"].parsed(truth_of),
-        "attributes": attributes or None,
-        "require": all_of(
-            [*_expressions(commands, "requirements"), *(_gpu_conditions(commands) if gpus else ())]
-        ),
-        "rank": all_of(_expressions(commands, "rank")),
-        "environment": commands["getenv"].parsed(lambda text: _inherited(text, source))
-        if "getenv" in commands
-        else None,
-    }
+    assets |= _concurrency_limits(commands)
+    return {"cpus": cpus or None, "gpus": gpus, "memory": memory_mb or None, "assets": assets or None}
+
+
+def _count(commands: Commands, name: str, ad: dict[str, classad.Value], least: int = 0) -> int | None:
+    if name not in commands:
+        return None
+    return commands[name].parsed(lambda text: whole_number(str(math.ceil(number_of(text, ad))), least))
 
 
 def _custom_attributes(commands: Commands) -> dict[str, classad.Value]:
@@ -207,11 +209,6 @@ def _expressions(commands: Commands, name: str) -> list[str]:
         return []
     commands[name].parsed(checked)
     return [commands[name].value]
-
-
-def _size_mb(text: str, ad: dict[str, classad.Value]) -> int:
-    is_size = re.fullmatch(r"[0-9.]+\s*[A-Za-z]{0,3}", text)
-    return parse_size_mb(text) if is_size else math.ceil(number_of(text, ad))
 
 
 def _gpu_conditions(commands: Commands) -> list[str]:

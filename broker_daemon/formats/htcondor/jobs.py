@@ -1,6 +1,9 @@
 """The jobs of a submit file. Those that ask for the same become one array, indexed by `$(Process)`."""
 
 import os
+from collections.abc import Iterator
+
+import msgspec
 
 from broker_daemon.formats.description import (
     Description,
@@ -13,7 +16,7 @@ from broker_daemon.formats.description import (
     whole_number,
 )
 from broker_daemon.formats.htcondor.commands import Commands, command_name, job_fields, shapes_job, vet
-from broker_daemon.formats.htcondor.launch import Launch, launch_of, needs_copying
+from broker_daemon.formats.htcondor.launch import Launch, interpreter_of, launch_of, needs_copying
 from broker_daemon.formats.htcondor.macros import CLUSTER, Macros, truth_of
 from broker_daemon.formats.htcondor.statements import Statements
 from broker_daemon.formats.settings import Setting, Warnings
@@ -22,6 +25,7 @@ from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Item
 from broker_daemon.model.spelling import quoted
 from broker_daemon.model.templates import literal
+from broker_daemon.protocol.envelope import MAX_MESSAGE_BYTES
 
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -30,7 +34,8 @@ _THREAD_COUNTS = (
     "JULIA_NUM_THREADS",
     "GOMAXPROCS",
 )
-_ALWAYS = dict.fromkeys(_THREAD_COUNTS, "%{cpus}")
+_PORTION_BYTES = MAX_MESSAGE_BYTES * 3 // 4
+_ITEM_KEYS_BYTES = 32
 _TAKEN_BY_LAUNCHES = ("directory", "stdout", "stderr", "stdin")
 
 
@@ -57,14 +62,19 @@ def read(source: Source) -> Reading:
         if name not in macros.used and not command_name(name):
             warnings.ignore(setting, "it is not a submit command, and nothing refers to it")
     is_array = sum(len(group.launches) for group in groups) > 1
-    return Reading([_describe(group, source, is_array) for group in groups], list(warnings))
+    return Reading([job for group in groups for job in _describe(group, source, is_array)], list(warnings))
 
 
 def _groups(source: Source, macros: Macros, warnings: Warnings) -> list[_Group]:
     statements = Statements(source, macros)
     groups: dict[tuple[tuple[str, str], ...], _Group] = {}
+    written: dict[int, Commands] = {}  # by queue statement
     for process in statements.run(source.path, source.text):
-        commands = _commands(macros)
+        if statements.queue_count not in written:
+            written[statements.queue_count] = {
+                name: setting for macro, setting in macros.settings.items() if (name := command_name(macro))
+            }
+        commands = _expanded(written[statements.queue_count], macros)
         vet(commands, warnings)
         key = tuple((name, setting.value) for name, setting in commands.items() if shapes_job(name))
         if key not in groups:
@@ -76,43 +86,53 @@ def _groups(source: Source, macros: Macros, warnings: Warnings) -> list[_Group]:
     return list(groups.values())
 
 
-def _commands(macros: Macros) -> Commands:
+def _expanded(written: Commands, macros: Macros) -> Commands:
     """A `queue` statement's own variables are commands too, as in `queue arguments from FILE`."""
-    commands = {}
     live = {
-        name: Setting(name, value, name, "queue") for name, value in macros.live.items() if command_name(name)
+        name: Setting(macro, value, macro, "queue")
+        for macro, value in macros.live.items()
+        if (name := command_name(macro))
     }
-    for macro, setting in (macros.settings | live).items():
-        name = command_name(macro)
-        if name and "$" in setting.value:
-            setting = setting._replace(value=setting.parsed(macros.expand).strip())
-            if "$$(" in setting.value and not name.startswith("my."):
-                raise setting.refusal("$$() is not filled in from the host's ad")
-        if name and setting.value:
-            commands[name] = setting
+    commands = {}
+    for name, setting in (written | live).items():
+        value = setting.parsed(macros.expand).strip() if "$" in setting.value else setting.value
+        if "$$(" in value and not name.startswith("my."):
+            raise setting.refusal("$$() is not filled in from the host's ad")
+        if value:
+            commands[name] = Setting(setting.name, value, setting.spelling, setting.place)
     return commands
 
 
-def _describe(group: _Group, source: Source, is_array: bool) -> Description:
-    launches = list(group.launches.values())
-    first = launches[0]
-    script = _copied_script(group, source)
-    if any(launch.uses_job_id or launch.directory != first.directory for launch in launches):
-        if script is not None:
-            raise group.commands["executable"].refusal("make it executable, with Unix line ends")
-        launches = [launch.through_shell() for launch in launches]
-    own = group.fields | _launch_fields(launches, script)
-    own["name"] = own["name"] or job_name(os.path.basename(first.program).replace(CLUSTER, ""))
-    if is_array:
-        limit = group.commands.get("max_materialize")
-        listed = indices.format_indices(indices.from_sorted(group.launches))
-        own["array"] = f"{listed}%{limit.parsed(whole_number)}" if limit else listed
-    overrides = {name: value for name, value in source.overrides.items() if name not in _TAKEN_BY_LAUNCHES}
-    fields = overridden(own, overrides)
-    inherited = fields.get("environment") or {}
-    return Description(
-        offer_of(fields, {name: count for name, count in _ALWAYS.items() if name not in inherited})
-    )
+def _describe(group: _Group, source: Source, is_array: bool) -> Iterator[Description]:
+    launches, script = group.launches, _copied_script(group, source)
+    first = next(iter(launches.values()))
+    name = group.fields["name"] or job_name(os.path.basename(first.program).replace(CLUSTER, ""))
+    if any(launch.uses_job_id or launch.directory != first.directory for launch in launches.values()):
+        interpreter = [] if script is None else interpreter_of(source.local(first.program))
+        launches, script = {n: each.through_shell(interpreter) for n, each in launches.items()}, None
+    overrides = {key: value for key, value in source.overrides.items() if key not in _TAKEN_BY_LAUNCHES}
+    limit = group.commands.get("max_materialize")
+    at_once = f"%{limit.parsed(whole_number)}" if limit else ""
+    for some in _portions(launches):
+        array = indices.format_indices(indices.from_sorted(some)) + at_once if is_array else None
+        own = group.fields | _launch_fields(list(some.values()), script) | {"name": name, "array": array}
+        fields = overridden(own, overrides)
+        inherited = fields.get("environment") or {}
+        counts = {variable: "%{cpus}" for variable in _THREAD_COUNTS if variable not in inherited}
+        yield Description(offer_of(fields, counts))
+
+
+def _portions(launches: dict[int, Launch]) -> Iterator[dict[int, Launch]]:
+    """Each small enough for one message."""
+    some: dict[int, Launch] = {}
+    size = 0
+    for process, launch in launches.items():
+        if size > _PORTION_BYTES:
+            yield some
+            some, size = {}, 0
+        some[process] = launch
+        size += len(msgspec.json.encode(launch)) + _ITEM_KEYS_BYTES
+    yield some
 
 
 def _copied_script(group: _Group, source: Source) -> str | None:
@@ -151,12 +171,11 @@ def _launch_fields(launches: list[Launch], script: str | None) -> Fields:
             ),
         )
 
+    variables = {} if "variables" in varying else first.variables
     return {
         "script": script,
         "command": tuple(shared),
-        "variables": {}
-        if "variables" in varying
-        else {name: literal(text) for name, text in first.variables.items()},
+        "variables": {name: literal(text) for name, text in variables.items()},
         "directory": first.directory,
         "stdout": first.stdout,
         "stderr": first.stderr,

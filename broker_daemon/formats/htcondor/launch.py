@@ -10,6 +10,7 @@ from broker_daemon.formats.description import Source
 from broker_daemon.formats.htcondor.commands import Commands
 from broker_daemon.formats.htcondor.macros import CLUSTER
 from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.ostext import to_wire
 from broker_daemon.model.templates import literal
 
 _QUOTED_WORD = re.compile(r"(?:'[^']*'|[^\s'])+")
@@ -28,10 +29,10 @@ class Launch(NamedTuple):
     def uses_job_id(self) -> bool:
         return CLUSTER in "".join((self.program, self.directory, *self.arguments, *self.variables.values()))
 
-    def through_shell(self) -> "Launch":
+    def through_shell(self, interpreter: list[str]) -> "Launch":
         """A task has no directory of its own, and no placeholders in its arguments, but a shell line can."""
         settings = [f"{name}={value}" for name, value in self.variables.items()]
-        words = [*(["env", *settings] if settings else []), self.program, *self.arguments]
+        words = [*(["env", *settings] if settings else []), *interpreter, self.program, *self.arguments]
         line = f"cd {_for_shell(self.directory)} && exec {' '.join(map(_for_shell, words))}"
         folder = _template(self.directory)
         stdout, stderr = os.path.join(folder, self.stdout), os.path.join(folder, self.stderr)
@@ -67,15 +68,30 @@ def launch_of(commands: Commands, source: Source) -> Launch:
 
 def needs_copying(path: str) -> bool:
     """Whether it is a script that cannot be run where it is: not executable, or saved on Windows."""
+    line = _first_line(path)
+    return bool(line) and b"\0" not in line and (_is_from_windows(line) or not os.access(path, os.X_OK))
+
+
+def interpreter_of(path: str) -> list[str]:
+    """The words that run a script where it is, though it is not executable."""
+    line = _first_line(path)
+    if _is_from_windows(line):
+        raise BrokerError(f"Save {path} with Unix line ends and no byte-order mark.")
+    return to_wire(line[2:]).strip().split(None, 1) if line.startswith(b"#!") else ["/bin/sh"]
+
+
+def _is_from_windows(line: bytes) -> bool:
+    return line.startswith(BOM_UTF8) or line.endswith(b"\r\n")
+
+
+def _first_line(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            start = file.readline(4096)
-    except PermissionError:
-        return False
+            return file.readline(4096)
+    except PermissionError:  # it may still be executable
+        return b""
     except OSError as error:
         raise BrokerError(f"Cannot read {path}: {error.strerror}.") from None
-    is_spoilt = start.startswith(BOM_UTF8) or start.endswith(b"\r\n")
-    return b"\0" not in start and (is_spoilt or not os.access(path, os.X_OK))
 
 
 def _template(path: str) -> str:

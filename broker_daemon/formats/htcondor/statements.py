@@ -105,7 +105,7 @@ class Statements:
             count, names = _count_and_names(head) if foreach else (head.strip(), [])
             repeats = int(number_of(count or "1"))
             rows = self._rows(foreach[0].lower(), foreach[1].strip(), lines, place) if foreach else [(0, "")]
-            if repeats < 0 or self._jobs + repeats * len(rows) > MAX_JOBS:
+            if repeats < 0 or self._jobs + repeats * max(len(rows), 1) > MAX_JOBS:
                 raise BrokerError(f"A file can queue from 0 to {MAX_JOBS:,} jobs.", Code.TOO_LARGE)
         for (row, item), step in product(rows, range(repeats)):
             values = _SEPARATOR.split(item, maxsplit=len(names) - 1) if len(names) > 1 else [item]

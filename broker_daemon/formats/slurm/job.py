@@ -17,7 +17,7 @@ from broker_daemon.formats.description import (
 )
 from broker_daemon.formats.settings import Setting, Warnings
 from broker_daemon.formats.slurm import values
-from broker_daemon.formats.slurm.layout import GEOMETRY, GPU_OPTIONS, Layout
+from broker_daemon.formats.slurm.layout import GEOMETRY, GPU_OPTIONS, MPI_MAPPING, Layout
 from broker_daemon.formats.slurm.options import Options
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError
@@ -156,6 +156,8 @@ def _environment(options: Options, source: Source) -> Fields:
     inherited = {
         name: value for name, value in source.environment.items() if not _OF_A_PARENT_JOB.match(name)
     }
+    for name in MPI_MAPPING if "SLURM_JOB_ID" in source.environment else ():
+        inherited.pop(name, None)
     if not passes_all:
         named = _way_to_slurm_commands(source) | named
     return {

@@ -19,7 +19,7 @@ GEOMETRY = (
     "mincpus",
 )
 GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
-_MPI_MAPPING = ("OMPI_MCA_rmaps_base_mapping_policy", "PRTE_MCA_rmaps_default_mapping_policy")
+MPI_MAPPING = ("OMPI_MCA_rmaps_base_mapping_policy", "PRTE_MCA_rmaps_default_mapping_policy")
 _MOST_HOSTS_TRIED = 10_000
 
 
@@ -158,7 +158,7 @@ class Layout:
         if has_threads and (tasks or self._per_task):
             # Open MPI takes each core for a task's place, and would crowd all the ranks onto one host.
             is_even = only and (tasks or only.hosts) == only.hosts * only.tasks
-            known |= dict.fromkeys(_MPI_MAPPING, f"ppr:{only.tasks}:node" if only and is_even else "node")
+            known |= dict.fromkeys(MPI_MAPPING, f"ppr:{only.tasks}:node" if only and is_even else "node")
         return {name: str(value) for name, value in known.items() if value}
 
 

@@ -80,7 +80,7 @@ class Options(dict[str, Setting]):
             self.pop(name, None)
 
     def text(self, name: str) -> str | None:
-        return self[name].value or None if name in self else None
+        return (self[name].value or None) if name in self else None
 
     def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
         return self[name].parsed(parse) if name in self else None
@@ -89,5 +89,7 @@ class Options(dict[str, Setting]):
         for name, setting in self.items():
             if name in REFUSED and (name, setting.value.lower()) != ("begin", "now"):
                 raise setting.refusal(REFUSED[name])
+            if (name, setting.value.lower()) == ("kill-on-invalid-dep", "no"):
+                warnings.ignore(setting, "a job whose dependency can never be met is cancelled")
             if name in IGNORED:
                 warnings.ignore(setting, IGNORED[name])
