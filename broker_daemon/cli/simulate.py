@@ -72,9 +72,7 @@ def simulate(
     workloads = [read_swf(path, cpus, parse_duration_s(default_time or 0)) for path in traces]
     if history:
         workloads.append(common.run(lambda connection: _history(connection, since)))
-    if len(workloads) > 1 and not alone:
-        output.note("Sites cannot lend to each other, so each runs its own jobs.")
-    results = _replay_all(aligned(workloads), configs)
+    results = _replay_all(aligned(workloads), configs, alone)
     _print(results, as_json)
     _write_files(results, csv, plot)
 
@@ -113,14 +111,15 @@ async def _history(connection: "Connection", since: str | None) -> Workload:
     return from_history((await site.status()).site, await site.hosts(), ended)
 
 
-def _replay_all(workloads: Sequence[Workload], configs: dict[str, DaemonConfig]) -> Results:
+def _replay_all(workloads: Sequence[Workload], configs: dict[str, DaemonConfig], alone: bool) -> Results:
     for workload in workloads:
         if workload.left_out:
             output.note(f"{output.plain(workload.name)}: left out these jobs: {workload.omissions}.")
     results = {}
     for order, config in configs.items():
         with _progress(order, sum(len(workload.jobs) for workload in workloads)) as advance:
-            results[order] = replay([(each, config.site_settings(each.name)) for each in workloads], advance)
+            sites = [(each, config.site_settings(each.name)) for each in workloads]
+            results[order] = replay(sites, advance, alone=alone)
     for site in next(iter(results.values())):
         if site.refusals:
             refused = output.counted(len(site.refusals), "job")

@@ -81,6 +81,8 @@ class PolicyView:
         return self._planner.never_fits(job.needs, job.owner, self._state.now_ms, job.groups)
 
     def starts_now(self, job: Candidate) -> bool:
+        if job.needs.reservation is None and self.cores(job) > self.free_cores:
+            return False  # as it mostly is, and a search would take far longer to say so
         promise = self._planner.promise(self.as_waiting(job), self._state.now_ms)
         if promise is not None:
             self._planner.withdraw(promise)

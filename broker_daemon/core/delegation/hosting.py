@@ -76,8 +76,9 @@ class Hosting:
         if record is None and follow.history == history_of(self._state):
             record = self._state.changes.grants[key] = GrantRecord(refusal="The grant never arrived.")
         if follow.stop and record and (job := self._ledger.jobs.get(record.job_id or 0)):
-            self._stop(job, site)
-        self._answer(key, record)
+            self._stop(job, site)  # no answer until that changes it, since any would bring the order again
+        else:
+            self._answer(key, record)
 
     def tell_unfollowed(self, site: str, *, every: bool) -> None:
         """So an origin learns of the jobs that it took back, or that its backup does not know."""

@@ -8,7 +8,12 @@ from typing import NamedTuple
 
 from broker_daemon.simulation.faults import invariants, mishaps, outcomes, reservations, workloads
 from broker_daemon.simulation.faults.activities import STORM_MS, Activity
-from broker_daemon.simulation.faults.delegation.activities import FaultsOfAnyHosts, LinkFaults, TravellingJobs
+from broker_daemon.simulation.faults.delegation.activities import (
+    DrainsOfAnyHosts,
+    FaultsOfAnyHosts,
+    LinkFaults,
+    TravellingJobs,
+)
 from broker_daemon.simulation.faults.delegation.invariants import CountersAreTrue, TasksHaveOneOwner
 from broker_daemon.simulation.faults.delegation.sites import DISPATCHER, LinkedSite
 from broker_daemon.simulation.faults.invariants import Invariant
@@ -47,7 +52,7 @@ class Plot:
 PEERS = Plot(
     ("east", "west"),
     LinkedSite,
-    (TravellingJobs, mishaps.DaemonFaults, FaultsOfAnyHosts, LinkFaults, mishaps.Restores),
+    (TravellingJobs, mishaps.DaemonFaults, FaultsOfAnyHosts, DrainsOfAnyHosts, LinkFaults, mishaps.Restores),
     (
         invariants.NoJobIsLost,
         invariants.NothingRunsTwice,

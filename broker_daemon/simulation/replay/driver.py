@@ -1,17 +1,13 @@
 """Feeds recorded jobs to the cores of one or more sites, on one virtual clock."""
 
 import heapq
-import math
-from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
-from msgspec import structs
-
+from broker_daemon.core.delegation.settings import ANY_SITE
 from broker_daemon.core.events import Outgoing, Request, Turn
 from broker_daemon.core.records import Snapshot
 from broker_daemon.core.settings import SiteSettings
@@ -21,32 +17,28 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.protocol.agents import Start
 from broker_daemon.protocol.jobs import OFFER, Offer
+from broker_daemon.protocol.peers import ASK, TELL
 from broker_daemon.simulation.replay.hosts import SimulatedHost
 from broker_daemon.simulation.replay.results import Run, SiteResult
+from broker_daemon.simulation.replay.settings import for_replay
 
 JOBS_PER_PROGRESS = 200
 _COMMAND = ("replay",)
-_NEVER_MS = 2**62
 
 
 def replay(
-    sites: Sequence[tuple[Workload, SiteSettings]], on_progress: Callable[[int], None] = lambda jobs: None
+    sites: Sequence[tuple[Workload, SiteSettings]],
+    on_progress: Callable[[int], None] = lambda jobs: None,
+    *,
+    alone: bool = False,
 ) -> list[SiteResult]:
     """`on_progress` is told now and then how many more jobs have started."""
-    return _Replay(sites, on_progress).run()
-
-
-def _for_replay(settings: SiteSettings, name: str) -> SiteSettings:
-    """Jobs keep their recorded limits and go the moment they end, and nothing expires or falls silent."""
-    return replace(
-        settings,
-        name=name,
-        jobs=structs.replace(settings.jobs, impose_limits=False),
-        planner=structs.replace(settings.planner, kill_after_s=0),
-        silence_s=math.inf,
-        housekeeping_ms=_NEVER_MS,
-        advertises_itself=False,
-    )
+    workloads = [] if alone else [workload for workload, _ in sites]
+    members = [
+        (workload, for_replay(settings, workload.name, [each for each in workloads if each is not workload]))
+        for workload, settings in sites
+    ]
+    return _Replay(members, on_progress).run()
 
 
 class _Phase(IntEnum):
@@ -63,11 +55,14 @@ class _Member:
 
     def __init__(self, workload: Workload, settings: SiteSettings, first_ticket: int, now_ms: int) -> None:
         self.workload = workload
+        self.caller = Caller(Principal(Kind.SITE, workload.name))
+        self.sites = (ANY_SITE,) if settings.peers else ()  # where its jobs may go
         self.tickets = range(first_ticket, first_ticket + len(workload.jobs))
-        self.core = Site(_for_replay(settings, workload.name), Snapshot(), now_ms)
+        self.core = Site(settings, Snapshot(), now_ms)
         self.hosts = {name: SimulatedHost(name, capacity) for name, capacity in workload.hosts.items()}
         self.inbox = [request for host in self.hosts.values() for request in host.join(now_ms)]
         self.wake_ms: int | None = None
+        self.is_connected = False
         self.refusals: list[str] = []
 
 
@@ -97,7 +92,8 @@ class _Replay:
         self._events: list[_Event] = []  # a heap
         self._work_left = 0  # events other than wake-ups, of which there is always another
         self._serials = count()
-        self._ready: deque[_Member] = deque(self._members)  # those with something in their inbox
+        self._by_name = {member.workload.name: member for member in self._members}
+        self._ready = dict.fromkeys(self._members)  # those that are due a turn, in order
 
     def run(self) -> list[SiteResult]:
         self._settle()
@@ -127,28 +123,33 @@ class _Replay:
                 return
             member.wake_ms = None
         elif phase is _Phase.ARRIVAL:
-            member.inbox.append(_submission(self._jobs[subject], subject))
+            member.inbox.append(_submission(self._jobs[subject], subject, member.sites))
             self._foresee_arrival(member, subject + 1)
         elif host:
             member.inbox.append(host.finish(subject, self._now_ms))
         if phase is not _Phase.AT_LIMIT:
-            self._ready.append(member)
+            self._ready[member] = None
 
     def _settle(self) -> None:
         """Messages take no time, so pass them on until all is quiet."""
         while self._ready:
-            self._take_turn(self._ready.popleft())
+            member = next(iter(self._ready))
+            del self._ready[member]
+            self._take_turn(member)
 
     def _take_turn(self, member: _Member) -> None:
         requests, member.inbox = member.inbox, []
-        effects = member.core.handle(Turn(self._now_ms, self._now_ms - self._began_ms, requests))
+        turn = Turn(
+            self._now_ms, self._now_ms - self._began_ms, requests, reconnected=not member.is_connected
+        )
+        effects, member.is_connected = member.core.handle(turn), True
         for answered in effects.answers:
             if answered.error:
                 self._note_refusal(member, answered.request, answered.error, effects.notices)
         for outgoing in effects.messages:
             self._deliver(member, outgoing)
         if member.inbox or effects.wake_ms <= self._now_ms:
-            self._ready.append(member)
+            self._ready[member] = None
         elif member.wake_ms is None or effects.wake_ms < member.wake_ms:
             member.wake_ms = effects.wake_ms
             self._foresee(effects.wake_ms, _Phase.WAKE, member)
@@ -160,7 +161,13 @@ class _Replay:
         member.refusals.append(f"job {self._jobs[int(request.body.name)].id}: {error}")
 
     def _deliver(self, member: _Member, outgoing: Outgoing) -> None:
-        if outgoing.receiver.kind is not Kind.HOST:
+        if outgoing.receiver.kind is Kind.SITE:
+            peer, operation = (
+                self._by_name[outgoing.receiver.name],
+                ASK if outgoing.channel == ASK.name else TELL,
+            )
+            peer.inbox.append(Request(member.caller, operation, outgoing.message))
+            self._ready[peer] = None
             return
         host = member.hosts[outgoing.receiver.name]
         if report := host.obey(outgoing.message, self._now_ms):
@@ -183,6 +190,9 @@ class _Replay:
 
     def _result(self, member: _Member) -> SiteResult:
         name, refusals = member.workload.name, member.refusals
+        for job in member.core.state.ledger.jobs.values():  # taken in the hope that a peer could hold it
+            if reason := member.core.planner.never_fits(job.spec.needs, job.owner, self._now_ms, job.groups):
+                refusals.append(f"job {self._jobs[int(job.spec.name)].id}: {reason}")
         runs = [
             Run(self._jobs[each], self._started_ms[each])
             for each in member.tickets
@@ -202,8 +212,8 @@ def _caller(user: str, group: str | None) -> Caller:
     return Caller(Principal(Kind.USER, user), groups=(group,) if group else ())
 
 
-def _submission(job: RecordedJob, ticket: int) -> Request:
-    offer = Offer(command=_COMMAND, name=str(ticket), time=job.time_limit_s, notify=False)
+def _submission(job: RecordedJob, ticket: int, sites: tuple[str, ...]) -> Request:
+    offer = Offer(command=_COMMAND, name=str(ticket), time=job.time_limit_s, sites=sites, notify=False)
     if job.hosts == 1:
         offer.cpus, offer.memory, offer.gpus = job.cpus, job.memory_mb, job.gpus or None
     else:

@@ -11,7 +11,7 @@ from broker_daemon.simulation.faults.delegation.sites import GUEST, LinkedSite, 
 from broker_daemon.simulation.faults.mishaps import HostFaults
 from broker_daemon.simulation.faults.network import DAEMON
 from broker_daemon.simulation.faults.sites import LEASE_S, SimulatedSite
-from broker_daemon.simulation.faults.workloads import Jobs
+from broker_daemon.simulation.faults.workloads import Drains, Jobs
 from broker_daemon.simulation.faults.world import SECOND
 
 
@@ -20,15 +20,21 @@ class TravellingJobs(Jobs):
         super().__init__(site)
         self._shapes = [*({**shape, "sites": ("any",)} for shape in 3 * self._shapes), self._shapes[0]]
 
-    def tidy(self) -> None:
-        super().tidy()
-        self.site.admin.call(jobs.RELEASE, Steer(owner=GUEST))
-
 
 class FaultsOfAnyHosts(HostFaults):
     def begin(self) -> None:
         if self.site.hosts and self.world.chance(0.5):
             super().begin()
+
+
+class DrainsOfAnyHosts(Drains):
+    def begin(self) -> None:
+        if self.site.hosts:
+            super().begin()
+
+    def tidy(self) -> None:
+        if self.site.hosts:
+            super().tidy()
 
 
 class LinkFaults(Activity):
@@ -45,6 +51,7 @@ class LinkFaults(Activity):
 
     def tidy(self) -> None:
         self._linked.daemon.ambushes.clear()
+        self.site.admin.call(jobs.RELEASE, Steer(owner=GUEST))  # foreign jobs that a restore has held
 
     def _lie_in_wait(self, step: Step) -> None:
         self._linked.daemon.ambushes[step] = self.random.choice([self._crash, self._crash, self._partition])
