@@ -35,6 +35,7 @@ from broker_daemon.protocol.topics import from_topic
 
 MATCHED_HOSTS = 10_000
 JOBS = 30
+QUICK_HOSTS = {"small": 10_000, "real": 100_000}
 
 
 class BrokerClient:
@@ -125,7 +126,7 @@ def measure_matching(model):
         rates.append(len(slots) / (time.perf_counter() - started))
         found = sum(match.hosts for match in service.matcher.matches(needs, "alice", 0))
         assert found and found == sum(1 << number for number, passed in enumerate(verdicts) if passed)
-    return ours, {"match, pairs/s": statistics.median(rates)}
+    return ours, dict.fromkeys(ours, statistics.median(rates))
 
 
 def report(title, ours, theirs):
@@ -141,6 +142,9 @@ def main():
         "--ad", type=Path, help="a real slot ad, from condor_status -long; else only small ads"
     )
     parser.add_argument("--hosts", type=int, nargs="*", default=[10_000, 100_000], help="sizes of fleet")
+    parser.add_argument(
+        "--quick", action="store_true", help="in about two minutes: 100,000 real ads, 10,000 small ones"
+    )
     parser.add_argument("--only", choices=["small", "real"], help="just this size of ad")
     parser.add_argument(
         "--htcondor-prefix",
@@ -156,7 +160,7 @@ def main():
     for size, model in models.items():
         if options.only not in (None, size):
             continue
-        for hosts in options.hosts:
+        for hosts in [QUICK_HOSTS[size]] if options.quick else options.hosts:
             theirs = measure_htcondor(options.htcondor_prefix, model, hosts) if has_peer else {}
             report(f"{hosts:,} ads of {len(model)} attributes", measure_broker(model, hosts), theirs)
         report(f"One job, {MATCHED_HOSTS:,} {size} hosts", *measure_matching(model))

@@ -15,7 +15,7 @@ from .evaluation import (
     matches,
     rank,
 )
-from .expression import Expression, parse
+from .expression import Expression, misspelt_functions, parse
 from .files import Form, read_ads, write_ads
 from .json_form import ad_from_json, ad_to_json, is_wrapped, value_from_json, value_to_json
 from .operators import BINARY
@@ -47,6 +47,7 @@ __all__ = [
     "is_true",
     "is_wrapped",
     "matches",
+    "misspelt_functions",
     "parse",
     "parse_value",
     "quote",

@@ -8,7 +8,7 @@ from .errors import MAX_STEPS, ClassAdLimitError, too_deep
 from .expression import Expression
 from .scope import NO_AD, Run, Scope, resolve, settle
 from .tree import Attribute
-from .values import ERROR, NUMBERS, SCALARS, Attributes, Value, is_true
+from .values import ERROR, NUMBERS, SCALARS, Attributes, RelTime, Value, as_number, is_true
 
 
 def evaluate(
@@ -95,4 +95,5 @@ def rank(my: Attributes, target: Attributes, now_s: int) -> float:
 
 def as_rank(value: Value) -> float:
     """Booleans count as 1 and 0, and whatever else is not a number as 0."""
+    value = as_number(value) if type(value) is RelTime else value
     return float(value) if type(value) in NUMBERS and not math.isnan(value) else 0.0

@@ -18,6 +18,7 @@ SCOPE_NAMES = frozenset({"my", "target", "other", "self", "parent", "root", "top
 _CLOCK_FUNCTIONS = frozenset({"time", "currenttime", "daytime", "timezoneoffset"})
 _CLOCK_BY_DEFAULT = frozenset({"abstime", "formattime"})  # when called with no argument
 _OPAQUE_FUNCTIONS = frozenset({"eval", "unparse", "unresolved", "evalineachcontext", "countmatches"})
+_MISSPELLINGS_TOLD = 5
 _CACHED_CHARACTERS = 500_000
 
 
@@ -101,6 +102,20 @@ class Expression:
 
     def __reduce__(self) -> tuple[Callable[[str], "Expression"], tuple[str]]:
         return (parse, (self.text,))
+
+
+def misspelt_functions(expression: Expression) -> list[str]:
+    """A sentence on each of the first few functions that it calls and the language lacks."""
+    from difflib import get_close_matches
+
+    from .functions import BUILTINS
+
+    sentences = []
+    for name in expression.unknown_functions[:_MISSPELLINGS_TOLD]:
+        close = get_close_matches(name[:40].lower(), [*BUILTINS, "ifthenelse"], n=1, cutoff=0.7)
+        advice = f"Did you mean {close[0]!r}?" if close else "See the list in docs/expressions.md."
+        sentences.append(f"There is no function {name[:40]!r}, so calling it gives error. {advice}")
+    return sentences
 
 
 def _parse_anew(text: str) -> Expression:

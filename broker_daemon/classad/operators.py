@@ -15,6 +15,7 @@ from .values import (
     RelTime,
     Value,
     as_condition,
+    as_number,
     fold_case,
     wrap,
 )
@@ -38,6 +39,12 @@ def _mismatch(left: Value, right: Value) -> Value:
     return None if left is None or right is None else ERROR
 
 
+def _as_numbers(left: Value, right: Value) -> tuple[Value, Value] | None:
+    """Both operands, if they are numbers or can serve as such."""
+    left, right = as_number(left), as_number(right)
+    return (left, right) if type(left) in NUMBERS and type(right) in NUMBERS else None
+
+
 def _comparison(compare: Operation) -> Operation:
     def apply(left: Value, right: Value) -> Value:
         kind, other = type(left), type(right)
@@ -51,6 +58,8 @@ def _comparison(compare: Operation) -> Operation:
                 return compare(fold_case(left), fold_case(right))
             if kind is AbsTime or kind is RelTime:
                 return compare(left.seconds, right.seconds)
+        if (kind is RelTime or other is RelTime) and (numbers := _as_numbers(left, right)):
+            return apply(*numbers)
         return _mismatch(left, right)
 
     return apply
@@ -59,10 +68,15 @@ def _comparison(compare: Operation) -> Operation:
 def identical(left: Value, right: Value) -> Value:
     kind = type(left)
     if isinstance(left, list | tuple):
-        return ERROR if isinstance(right, list | tuple) else False
+        # To HTCondor a list that a function made, which is a tuple here, is of another type.
+        return ERROR if kind is type(right) else False
     if kind is not type(right):
-        return False
+        return (kind is RelTime or kind is float) and _is_same_real(as_number(left), as_number(right))
     return left == right if kind in SCALARS else ERROR
+
+
+def _is_same_real(left: Value, right: Value) -> bool:
+    return type(left) is float is type(right) and left == right
 
 
 def _not_identical(left: Value, right: Value) -> Value:
@@ -93,7 +107,11 @@ def _arithmetic(symbol: str, on_integers: Operation, on_reals: Operation | None)
     def apply(left: Value, right: Value) -> Value:
         kind, other = type(left), type(right)
         if kind not in NUMBERS or other not in NUMBERS:
-            return _time_arithmetic(symbol, left, right)
+            numbers = _as_numbers(left, right) if kind is RelTime or other is RelTime else None
+            result = _time_arithmetic(symbol, left, right)
+            if numbers is None:
+                return result
+            return reltime(result.seconds, True) if type(result) is RelTime else apply(*numbers)
         if kind is not float and other is not float:
             result = on_integers(left, right)
             return result if result is ERROR or INT_MIN <= result <= INT_MAX else wrap(result)
@@ -164,7 +182,7 @@ def _negate(value: Value) -> Value:
         return wrap(-value)
     if type(value) is float:
         return -value
-    return RelTime(-value.seconds) if type(value) is RelTime else _mismatch(value, value)
+    return RelTime(-value.seconds, value.is_also_real) if type(value) is RelTime else _mismatch(value, value)
 
 
 def _keep_sign(value: Value) -> Value:

@@ -67,7 +67,8 @@ class Printer:
             return f'absTime("{format_abstime(value)}")'
         if kind is RelTime:
             text = format_reltime(value)
-            return f'relTime("{text}")' if parse_reltime(text) == value else f"relTime({value.seconds!r})"
+            is_exact = parse_reltime(text) == RelTime(value.seconds, is_also_real=True)
+            return f'relTime("{text}")' if is_exact else f"relTime({value.seconds!r})"
         return _KEYWORDS[value]
 
     def string(self, text: str) -> str:

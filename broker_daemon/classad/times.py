@@ -27,8 +27,8 @@ def abstime(seconds: float, offset_s: float | None = None) -> Value:
     return AbsTime(int(seconds), int(offset_s))
 
 
-def reltime(seconds: float) -> Value:
-    return RelTime(float(seconds)) if abs(seconds) < 2**63 else ERROR
+def reltime(seconds: float, is_also_real: bool = False) -> Value:
+    return RelTime(float(seconds), is_also_real) if abs(seconds) < 2**63 else ERROR
 
 
 def parse_abstime(text: str) -> Value:
@@ -60,7 +60,8 @@ def parse_reltime(text: str) -> Value:
     if match is None:
         return ERROR
     seconds, minutes, hours, days = (float("0" + (field or "")[::-1]) for field in match.groups()[:4])
-    return reltime((days * 86400 + hours * 3600 + minutes * 60 + seconds) * (-1 if match[5] else 1))
+    total = days * 86400 + hours * 3600 + minutes * 60 + seconds
+    return reltime(-total if match[5] else total, is_also_real=True)
 
 
 def time_literal(function: str, text: str) -> AbsTime | RelTime | None:

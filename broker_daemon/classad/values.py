@@ -41,6 +41,9 @@ class RelTime(Struct, frozen=True):
     """A length of time."""
 
     seconds: float
+    # HTCondor 25 reads relTime("1:30") as a real, so expressions mix it with numbers, while its
+    # manual and its own tests have it as a time. One that came from text serves as either.
+    is_also_real: bool = False
 
 
 NUMBERS: Final = frozenset({bool, int, float})
@@ -67,13 +70,20 @@ def as_int32(number: int) -> int:
     return (number + 2**31) % 2**32 - 2**31
 
 
+def as_number(value: Value) -> Value:
+    """A time that is also a real, as that real. Any other value stays as it is."""
+    return value.seconds if type(value) is RelTime and value.is_also_real else value
+
+
 def is_true(value: Value) -> bool:
     """Whether a constraint with this result holds: it is true, or a number other than zero."""
-    return value is True or (type(value) in NUMBERS and value != 0)
+    return value is True or (value is not False and as_condition(value) is True)
 
 
 def as_condition(value: Value) -> Value:
     """True, False, None or ERROR: what the logical operators make of a value."""
     if value is None:
         return None
-    return value != 0 if type(value) in NUMBERS else ERROR
+    if type(value) in NUMBERS:
+        return value != 0
+    return ERROR if as_number(value) is value else value.seconds != 0

@@ -53,10 +53,12 @@ def list_ads(
 ) -> None:
     """List ads, of every type unless --type says which."""
     names = _names(attributes)
+    ad_type = None if ad_type and ad_type.lower() == "any" else ad_type  # as HTCondor's tools have it
     wanted = names if names or form or as_json or private else _SUMMARY
     ads = run(
         lambda site: AdCalls(site).ads(ad_type, where=where, attributes=wanted, limit=limit, private=private)
     )
+    _note_misspellings(where)
     if as_json:
         _print_json(ads)
     elif not ads:
@@ -107,9 +109,9 @@ def show(
 @app.command()
 def publish(file: File, ad_type: Type = None, as_json: Json = False) -> None:
     """Insert or replace the ads of a file. --type overrides the MyType that they claim."""
-    ads = _read(file, ad_type)
+    ads = _read(file, None)
     try:
-        outcome = run(lambda site: AdCalls(site).publish_ads(ads))
+        outcome = run(lambda site: AdCalls(site).publish_ads(ads, type=ad_type))
     except PartlyPublished as partly:
         outcome = partly.outcome
     for refusal in outcome.refused[:_REFUSALS_SHOWN]:
@@ -173,6 +175,7 @@ def remove(
         return {name: await calls.remove_ads(ad_type, name=name) for name in names}
 
     removed = run(remove_all)
+    _note_misspellings(where)
     if as_json:
         output.print_json({"removed": sum(removed.values())})
     else:
@@ -247,6 +250,11 @@ def _from_settings(name: str, settings: list[str], ad_type: str | None) -> class
             output.note(f"{text} means the attribute of that name. For text, write '{attribute}=\"{text}\"'.")
     ad.update(MyType=ad_type or "Machine", Name=name)
     return ad
+
+
+def _note_misspellings(where: str | None) -> None:
+    for mistake in classad.misspelt_functions(classad.parse(where)) if where else ():
+        output.note(mistake)
 
 
 def _names(attributes: list[str] | None) -> list[str]:

@@ -62,8 +62,8 @@ def evaluate(
             raise BrokerError(
                 f"Expression {number}: {error}" if len(expressions) > 1 else str(error)
             ) from None
-        for name in expression.unknown_functions:
-            output.note(f"There is no function {name!r}, so calling it gives error.")
+        for mistake in classad.misspelt_functions(expression):
+            output.note(mistake)
     if as_json:
         output.print_json(classad.value_to_json(results))
     else:

@@ -51,10 +51,16 @@ class AdCalls(Calls):
                 return found
             request = replace(request, page=page.next_page, limit=max(limit - len(found), 0))
 
-    async def publish_ads(self, ads: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Updated:
-        """Insert or replace one ad or many. Raises `PartlyPublished` once all have been tried."""
+    async def publish_ads(
+        self, ads: Mapping[str, Any] | Iterable[Mapping[str, Any]], *, type: str | None = None
+    ) -> Updated:
+        """Insert or replace one ad or many. With `type`, they become that, whatever `MyType` they claim.
+
+        Raises `PartlyPublished` once all have been tried.
+        """
         total = Updated()
-        batches = _batches([ads] if isinstance(ads, Mapping) else ads)
+        ads = [ads] if isinstance(ads, Mapping) else ads
+        batches = _batches(ads if type is None else (_retyped(ad, type) for ad in ads))
 
         async def send_batches() -> None:
             for first, batch in batches:
@@ -97,6 +103,10 @@ class AdCalls(Calls):
             if answer.next_page is None:
                 return removed
             request = replace(request, page=answer.next_page)
+
+
+def _retyped(ad: Mapping[str, Any], ad_type: str) -> JsonAd:
+    return {name: value for name, value in ad.items() if name.lower() != "mytype"} | {"MyType": ad_type}
 
 
 def _batches(ads: Iterable[Mapping[str, Any]]) -> Iterator[tuple[int, list[Raw]]]:

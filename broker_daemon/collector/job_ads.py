@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from broker_daemon.classad import Value, from_tree
+from broker_daemon.classad import Value, from_tree, misspelt_functions
 from broker_daemon.collector.queries import parse_expression
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Needs
@@ -40,7 +40,10 @@ def check_needs(needs: Needs) -> None:
                 f"A job cannot set the attribute {name}: names that start with Request or _condor_ decide "
                 "what it is charged. Ask for the resource itself, or choose another name."
             )
-    job_ad(needs, "", {})
+    written = [(text, f"attribute {name}") for name, text in needs.attributes]
+    for text, what in (*written, (needs.require, "the requirements"), (needs.rank, "the rank")):
+        if text is not None and (mistakes := misspelt_functions(parse_expression(text, what))):
+            raise BrokerError(f"In {what}: {mistakes[0]}")
 
 
 def requests_of(needs: Needs) -> dict[str, int | None]:

@@ -35,10 +35,6 @@ class Comparison:
             part = classad.Expression(node)
             if self._their_value(f'isReltime({part}) && regexp("^--24855", string({part}))') is True:
                 return "a relative time beyond 32 bits"
-            if isinstance(node, tree.Binary) and node.operator in ("=?=", "=!="):
-                sides = [classad.Expression(side) for side in (node.left, node.right)]
-                if self._our_value("isList({}) && isList({})".format(*sides)) is True:
-                    return "=?= on two lists"
             if isinstance(node, tree.Call) and node.name == "eval":
                 source = self._our_value(f"string({classad.Expression(node.arguments[0])})")
                 if isinstance(source, str) and re.search(r"\d{19}", source):

@@ -39,6 +39,9 @@ int(absTime("1970-01-01T:00:00:01Z")) => 1
 absTime("2003-01-25T09:00:00-06:00") + relTime("1d 1h") => absTime("2003-01-26T10:00:00-06:00")
 absTime(strcat("2100-03-01", "Z")) - absTime("2100-02-28Z") => relTime("1+00:00:00")
 {relTime("2+25:14:16.125"), relTime("-1:30")} => { relTime("3+01:14:16.125"),relTime("-01:30") }
+{time() - 1699990000 > relTime("1:00:00"), relTime("1:30") + 1, relTime(90) > 60} => { true,91.0,error }
+{isReltime(relTime("1:30")), relTime("1:30") * 2 > 100, max({relTime("1:30"), 3})} => { true,true,90.0 }
+{split("a") =!= {}, split("a") =?= split("a")} => { true,error }
 relTime(1) / 3 => relTime(0.3333333333333333)
 {absTime("soon"), relTime("1 2"), absTime(1e18), relTime(1) / 0} => { error,error,error,error }
 splitTime(relTime("1d2h3m4.5s")).Seconds => 4.5

@@ -220,6 +220,7 @@ def test_analysis_partition_and_filters():
         ({"attributes": (("X", "1 +"),)}, "In attribute X"),
         ({"require": "Cpus >"}, "column 7"),
         ({"rank": ")"}, "In the rank"),
+        ({"rank": "flor(Memory)"}, "In the rank: There is no function .flor.* mean .floor"),
     ],
 )
 def test_needs_that_are_refused(needs, cause):

@@ -44,6 +44,18 @@ def test_publish_list_show_merge_and_remove(site):
         assert (failed.returncode, "'a'" in failed.stderr) == (1, True)
 
 
+def test_a_submitter_update_is_a_submitter_whatever_it_claims(site):
+    with site.client() as client:
+        client.publish_ads({"MyType": "Scheduler", "mytype": "Job", "Name": "al@x"}, type="Submitter")
+    assert [
+        ad["MyType"] for ad in site.json("ads", "list", "--type", "Any", "--where", 'Name == "al@x"')
+    ] == ["Submitter"]
+
+
+def test_a_misspelt_function_in_a_constraint_is_named(site):
+    assert "Did you mean 'regexp'?" in site.broker("ads", "list", "--where", 'regex("a", Name)').stderr
+
+
 def test_a_file_with_one_bad_ad_publishes_the_others_and_fails(site):
     ads = '[{"Name": "ok"}, {"Cpus": 1}]'
     done = site.broker("ads", "publish", "-", "--type", "Mixed", input=ads, check=False)

@@ -32,7 +32,7 @@ def compile_call(call: Call, operands: list[Code]) -> Code:
     if known.quotes_first:
         quoted = Expression(call.arguments[0])
         operands = [lambda scope: quoted, *operands[1:]]
-    function = known.function
+    function, makes_lists = known.function, call.name.lower() != "eval"  # see `identical` on tuples
 
     def invoke(scope: Scope) -> Value:
         values = []
@@ -42,6 +42,7 @@ def compile_call(call: Call, operands: list[Code]) -> Code:
                 scope.run.spend_on_text(len(value))
             values.append(value)
         scope.run.spend(_STEPS_PER_CALL)
-        return function(scope, *values)
+        result = function(scope, *values)
+        return tuple(result) if type(result) is list and makes_lists else result
 
     return invoke

@@ -6,7 +6,18 @@ from ..ad import to_tree
 from ..printer import ConversionPrinter
 from ..scope import Run, Scope, freeze
 from ..times import format_abstime, format_reltime
-from ..values import ERROR, INT_MAX, INT_MIN, NUMBERS, AbsTime, ErrorValue, RelTime, Value, fold_case
+from ..values import (
+    ERROR,
+    INT_MAX,
+    INT_MIN,
+    NUMBERS,
+    AbsTime,
+    ErrorValue,
+    RelTime,
+    Value,
+    as_number,
+    fold_case,
+)
 from .registry import builtin
 
 # What C's strtod reads from the start of a string.
@@ -39,7 +50,7 @@ for _name, _types in _TYPE_TESTS.items():
 
 def as_real(value: Value) -> float | None:
     """The value as a real, or None when it has no such reading."""
-    if type(value) in NUMBERS:
+    if type(value := as_number(value)) in NUMBERS:
         return float(value)
     if isinstance(value, AbsTime | RelTime):
         return float(int(value.seconds))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..ad import ClassAd
 from ..scope import Scope, look_up
 from ..times import abstime, calendar_fields, parse_abstime, parse_reltime, reltime, split_duration
-from ..values import ERROR, AbsTime, RelTime, Value, as_int32
+from ..values import ERROR, AbsTime, RelTime, Value, as_int32, as_number
 from .conversions import to_integer
 from .registry import builtin
 
@@ -108,7 +108,7 @@ def format_time(scope: Scope, value: Value = _NOW, layout: Value = "%c") -> Valu
         value = scope.run.now_s
     if type(value) is Scope:
         value = _join_time(value)
-    elif type(value) in (int, float):
+    elif type(value := as_number(value)) in (int, float):
         value = abstime(value)
     if type(value) is not AbsTime or type(layout) is not str or len(layout) > _LONGEST_FORMATTED:
         return ERROR

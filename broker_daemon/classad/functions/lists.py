@@ -5,7 +5,7 @@ from functools import reduce
 
 from ..operators import BINARY, ORDERINGS
 from ..scope import Scope, items_of
-from ..values import ERROR, NUMBERS, SCALARS, Value
+from ..values import ERROR, NUMBERS, SCALARS, Value, as_number
 from .registry import builtin
 
 _COMPARISONS = {symbol: BINARY[symbol] for symbol in ORDERINGS} | {"is": BINARY["=?="], "isnt": BINARY["=!="]}
@@ -50,7 +50,7 @@ def _numbers(scope: Scope, items: Value) -> Value:
     """The list's numbers without its undefined items, or else the result to give."""
     if not isinstance(items, list | tuple):
         return None if items is None else ERROR
-    numbers = [item for item in items_of(items, scope.run) if item is not None]
+    numbers = [as_number(item) for item in items_of(items, scope.run) if item is not None]
     return numbers if NUMBERS.issuperset(map(type, numbers)) else ERROR
 
 

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import ClassAdLimitError
 from ..scope import Run, Scope, items_of
@@ -18,12 +18,20 @@ _LAYOUT = re.compile(r"(\\.|\[\^?+\]?+(?:\[:\w++:\]|\\.|[^\]])*\]?)|#.*|\s", re.
 _GROUP_REFERENCE = re.compile(rb"\\(\d)")
 
 
+class _Compiled(NamedTuple):
+    """Asking RE2 for these figures each time would cost as much as a search."""
+
+    program: Any
+    size: int
+    groups: int
+
+
 class Pattern:
     """A compiled pattern whose searches are charged to one evaluation. It reads bytes, as HTCondor's do."""
 
-    def __init__(self, program: Any, run: Run) -> None:
-        self._program = program
-        self._size: int = program.programsize * (1 + program.groups // 16)  # each thread copies its groups
+    def __init__(self, compiled: _Compiled, run: Run) -> None:
+        self._program = compiled.program
+        self._size = compiled.size * (1 + compiled.groups // 16)  # each thread copies its groups
         self._run = run
 
     def search(self, text: bytes, start: int = 0) -> Any:
@@ -40,15 +48,15 @@ class Pattern:
 def compile_pattern(scope: Scope, pattern: str, options: str) -> Pattern | None:
     """None for a pattern that is wrong, or that RE2 lacks."""
     scope.run.spend(_STEPS_PER_SEARCH + 2 * len(pattern))
-    program = _compile(pattern, "".join(option for option in "imsx" if option in options))
-    if program is None:
+    compiled = _compile(pattern, options and "".join(option for option in "imsx" if option in options))
+    if compiled is None:
         return None
-    scope.run.spend(2 * program.programsize)
-    return Pattern(program, scope.run)
+    scope.run.spend(2 * compiled.size)
+    return Pattern(compiled, scope.run)
 
 
 @lru_cache(maxsize=128)
-def _compile(pattern: str, options: str) -> Any:
+def _compile(pattern: str, options: str) -> _Compiled | None:
     import re2  # slow to load, and most expressions have no pattern
 
     settings = re2.Options()
@@ -59,11 +67,12 @@ def _compile(pattern: str, options: str) -> Any:
         pattern = _LAYOUT.sub(r"\1", pattern)
     flags = "".join(f"(?{option})" for option in options if option != "x")
     try:
-        return re2.compile((flags + pattern).encode(), settings)
+        program = re2.compile((flags + pattern).encode(), settings)
     except re2.error as error:
         if "too large" in str(error):
             raise ClassAdLimitError("A pattern is too large to compile. Use fewer repeats.") from None
         return None
+    return _Compiled(program, program.programsize, program.groups)
 
 
 @builtin("regexp", 2, 3)
