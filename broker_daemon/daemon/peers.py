@@ -9,7 +9,8 @@ import msgspec
 
 from broker_daemon.bus.mqtt import MqttBus
 from broker_daemon.client.connection import Connection
-from broker_daemon.config.login import Login, load_login
+from broker_daemon.config.login import Login
+from broker_daemon.config.peers import peer_login
 from broker_daemon.core.delegation.settings import PeerSettings
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Kind, Principal
@@ -21,14 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def peer_logins(peers: Mapping[str, PeerSettings]) -> dict[str, Login]:
-    logins = {name: load_login(peer.login) for name, peer in peers.items() if peer.login}
-    for name, login in logins.items():
-        if login.site != name or Principal.parse(login.principal).kind is not Kind.SITE:
-            raise BrokerError(
-                f"{login.file} is the login of {login.principal} at site {login.site}. "
-                f"[peers.{name}] needs one that `broker site add` made at site {name}."
-            )
-    return logins
+    return {name: peer_login(name, peer.login) for name, peer in peers.items() if peer.login}
 
 
 class _Link:
