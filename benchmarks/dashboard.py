@@ -30,6 +30,12 @@ from tests.support.sites import PersonalSite
 HOSTS_PER_RACK = 40
 RACKS_PER_SWITCH = 10
 IDLE_S = 15
+# By the page's own clock, since Playwright looks for an element only every half second.
+SECONDS_UNTIL_DRAWN = """async selector => {
+    while (!document.querySelector(selector)) await new Promise(requestAnimationFrame);
+    await new Promise(requestAnimationFrame);
+    return performance.now() / 1000;
+}"""
 VIEWS = {
     "overview": ".figure",
     "hosts": ".group",
@@ -104,15 +110,14 @@ def measure(site: PersonalSite, url: str, last_id: str, screenshots: Path | None
     daemon = psutil.Process(site.up.process.pid)
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1440, "height": 900})
+        print("From opening each address to its content; the very first load has an empty cache.", flush=True)
         for number, (view, selector) in enumerate(VIEWS.items()):
             times = []
             for _ in range(3):
                 page.goto("about:blank")
-                time.sleep(1)
-                began = time.perf_counter()
+                time.sleep(0.8)  # the dashboard's shortest reuse of an answer
                 page.goto(f"{url}#/{view.format(last=last_id)}")
-                page.wait_for_selector(selector, state="attached")
-                times.append(time.perf_counter() - began)
+                times.append(page.evaluate(SECONDS_UNTIL_DRAWN, selector))
             print(f"{view:32} first {times[0]:.2f} s, median {statistics.median(times):.2f} s", flush=True)
             if screenshots:
                 page.screenshot(path=screenshots / f"large-{number}.png")

@@ -21,6 +21,7 @@ const item = (kind, title, ...notes) =>
 
 export function attention(site, totals) {
   const items = [
+    !site.total.cpus && site.tasks.pending > 0 && item("failed", "Jobs wait, and no host is up"),
     hostsItem(site, "failed", "down", ["down"]),
     site.out_of_contact > 0 &&
       item(
@@ -43,7 +44,7 @@ export function attention(site, totals) {
     "ul.attention",
     items.length
       ? items
-      : item("succeeded", "Nothing", "Every host is up, and no job has failed or waited long."),
+      : item("succeeded", "Nothing", "No host is down, and no job has failed or waited long."),
   );
 }
 
