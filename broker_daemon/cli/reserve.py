@@ -1,7 +1,10 @@
 """`broker reserve`: book capacity ahead of time."""
 
+import inspect
 import shlex
 import time
+from collections.abc import Callable
+from functools import wraps
 from typing import Annotated, Any, cast
 
 import msgspec
@@ -29,6 +32,7 @@ from broker_daemon.protocol.reservations import ReservationStatus, WindowStatus
 
 app = typer.Typer(help="Book capacity ahead of time.")
 
+_FOR_JOBS = ("priority", "reservation")
 _WINDOWS_ECHOED = 5
 _HOSTS_WIDTH = 60
 _STAGE_KEYS: dict[str, tuple[str, Any]] = {  # the field, and its type
@@ -74,8 +78,21 @@ class TermOptions(OptionGroup):
     )
 
 
+def _with_reserving_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Those of a job, but for the few that mean nothing to a reservation."""
+    expanded = with_option_groups(command)
+
+    @wraps(expanded)
+    def trimmed(**values: Any) -> None:
+        expanded(**values, **dict.fromkeys(_FOR_JOBS))
+
+    kept = [each for each in inspect.signature(expanded).parameters.values() if each.name not in _FOR_JOBS]
+    trimmed.__signature__ = inspect.Signature(kept)  # type: ignore[attr-defined]
+    return trimmed
+
+
 @app.command()
-@with_option_groups
+@_with_reserving_options
 def add(terms: TermOptions, wants: WantOptions, as_json: common.Json = False) -> None:
     """Book a window, and print its id. Run jobs in it with `broker submit --reservation ID`."""
     options = _options(terms, wants)
@@ -88,7 +105,7 @@ def add(terms: TermOptions, wants: WantOptions, as_json: common.Json = False) ->
 
 
 @app.command()
-@with_option_groups
+@_with_reserving_options
 def update(
     reservation_id: Annotated[int, typer.Argument(metavar="ID", min=1, show_default=False)],
     terms: TermOptions,
@@ -161,9 +178,8 @@ def list_reservations(
 
 def _options(terms: TermOptions, wants: WantOptions) -> ReservationOptions:
     options: dict[str, Any] = {**wants.as_keywords(), **msgspec.structs.asdict(terms)}
-    for key in ("priority", "reservation"):
-        if options.pop(key) is not None:
-            raise typer.BadParameter("It is for jobs, not for reservations.", param_hint=f"--{key}")
+    for key in _FOR_JOBS:
+        del options[key]
     if options["time"] and terms.duration:
         raise typer.BadParameter("It is another name for --duration. Give only one.", param_hint="--time")
     options["duration"] = options.pop("time") or parsed("--duration", parse_duration_s, terms.duration)

@@ -252,3 +252,14 @@ def test_the_default_quota_and_an_exception_to_it():
     assert "average" in world.refusal(world.reserve, cpus=8, duration="13h")
     world.reserve(cpus=8, duration="12h")
     world.reserve("user.bob", cpus=8, duration="30d")
+
+
+def test_the_core_rests_when_two_open_windows_are_both_too_short_for_a_job():
+    world = site_of(2)
+    stages = [{"duration": 100}, {"duration": 100}]
+    held = world.reserve(stages=stages, repeat="daily", until=2 * DAY_S, zone="UTC")
+    world.go_to(50)
+    world.submit(reservation=held.id, time=80)
+    assert not world.running() and world.turn().wake_ms > world.now_ms
+    world.go_to(200)
+    assert "No occurrence" in world.refusal(world.change, held, until=300)

@@ -79,3 +79,13 @@ def test_a_restart_moves_nothing_while_hosts_have_yet_to_report():
     assert cores(world.status(held)) == {"h1": 4}
     world.advance(30)
     assert cores(world.status(held)) == {"h2": 4}
+
+
+def test_restarting_an_agent_under_a_running_job_costs_nobody_their_reservation():
+    world = site_of(4, 4)
+    older, newer = (world.reserve(cpus=4, duration=200) for _ in range(2))
+    world.submit(cpus=4, reservation=older.id)
+    world.set_down("h1")
+    assert [each.state for each in world.listed()] == ["degraded", "active"]
+    world.set_down("h1", False)
+    assert [world.status(each) for each in (older, newer)] == [older, newer]

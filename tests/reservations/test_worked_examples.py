@@ -1,4 +1,4 @@
-"""The examples by which Grid Engine's and YARN's rules are usually taught, and the mistakes they once made."""
+"""The classic examples of the rules of Grid Engine and YARN, and the mistakes that they once made."""
 
 import pytest
 

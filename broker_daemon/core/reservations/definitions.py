@@ -22,6 +22,8 @@ _RESOURCE_FIELDS = (
     "gang",
     "stages",
 )
+_DAY_MS = 86_400_000
+_YEAR_MS = 365 * _DAY_MS
 _COPIED = ("arrangement", "latest", "repeat", "until_ms")
 
 
@@ -43,6 +45,10 @@ def definition_from(request: Reserve, old: Definition | None, now_ms: int, horiz
     if definition.hosts and any(getattr(request, field) is not None for field in _RESOURCE_FIELDS):
         raise BrokerError("A maintenance window takes its hosts whole. Leave out the request for resources.")
     definition = _timed(request, definition, old, now_ms, horizon_ms)
+    if (old is None or definition.arrival_ms != old.arrival_ms) and definition.arrival_ms < now_ms - _YEAR_MS:
+        raise BrokerError(
+            f"The start, {format_moment(definition.arrival_ms, definition.zone)}, is long past."
+        )
     if definition != old:
         _check_period(definition, now_ms, horizon_ms)
     return definition
@@ -147,7 +153,7 @@ def _check_period(definition: Definition, now_ms: int, horizon_ms: int) -> None:
         last_ms = _check_repeat(definition)
     if last_ms <= now_ms:
         raise BrokerError(f"It would be over by {format_moment(last_ms, zone)}, which is in the past.")
-    if last_ms > horizon_ms or definition.arrival_ms < 2 * now_ms - horizon_ms:
+    if last_ms > horizon_ms:
         raise BrokerError(
             f"Reservations at this site lie between now and {format_moment(horizon_ms, zone)}.", Code.REFUSED
         )
@@ -161,7 +167,7 @@ def _check_repeat(definition: Definition) -> int:
         raise BrokerError("The last day of the repeat is before its first. Give a later --until.")
     days = DAYS_BETWEEN[definition.repeat]
     next_ms = max(
-        days_later(definition.arrival_ms, days, definition.zone), definition.arrival_ms + days * 86_400_000
+        days_later(definition.arrival_ms, days, definition.zone), definition.arrival_ms + days * _DAY_MS
     )
     if definition.deadline_ms > next_ms:
         raise BrokerError(f"A {definition.repeat} repeat must be over before its next occurrence begins.")

@@ -76,6 +76,8 @@ class Reservations:
                 orphan := self._state.ledger.jobs.get(job_id)
             ) and orphan.spec.needs.reservation == reservation_id:
                 self._cancel(orphan, f"Reservation {reservation_id} is over.")
+        if self._state.ledger.endings:
+            self._dependencies.settle(now_ms)
         if self._desk.changed:
             self._save()
 
@@ -199,7 +201,6 @@ class Reservations:
 
     def _save(self) -> None:
         state = self._state
-        self._dependencies.settle(state.now_ms)
         for reservation in self._desk.changed.values():
             state.changes.reservations[reservation.id] = reservation
             is_degraded = reservation.state(state.now_ms) is ReservationState.DEGRADED

@@ -33,6 +33,8 @@ def admit(search: Search, horizon_ms: int) -> list[Slot]:
     """The windows are in the diary when this returns. When it raises, the diary is as it was."""
     cluster, definition = search.diary.cluster, search.reservation.definition
     periods = _still_to_come(search, definition)
+    if not periods:
+        raise BrokerError("No occurrence would be left to come. Give a later --until, or remove it.")
     budget = _BUDGET + _BUDGET_PER_HOST * len(cluster.hosts.by_number) + _BUDGET_PER_OCCURRENCE * len(periods)
     cluster.grant(budget)
     arranger = Arranger(search)
@@ -124,6 +126,8 @@ def _lacking(cluster: Cluster, wish: Wish, vacancy: Vacancy) -> str:
             )
     if not demand.hosts:
         closed = union(match.hosts for match in demand.matches(alternative.cores_on_a_host()))
+        if not closed:
+            return "no host of the site could hold it."
         return f"the hosts that it needs are down or drained: {host_names(cluster, closed)}."
     matches = demand.matches(alternative.needs.cpus)
     each = {**(matches[0].consumed if matches else {}), **asked_of_host(alternative.needs)}

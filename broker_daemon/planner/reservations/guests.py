@@ -169,28 +169,35 @@ class Guests:
 
     def _begin(self, slot: Slot, inside: Inside, twins: list[Booking]) -> list[Booking]:
         """Makes real the starts that the window's own planner chose, or takes them back."""
-        now_ms, begun, passed_over = self._cluster.now_ms, [], set()
         jobs = {twin.job_id: self.waiting[twin.job_id] for twin in twins}
-        for twin in twins:
-            job, limit_s = jobs[twin.job_id], self._limit_s(slot, twin)
+        limits = {twin: self._limit_s(slot, twin) for twin in twins}
+        begun = []
+        for twin, limit_s in limits.items():
+            job = jobs[twin.job_id]
             booking = replace(twin, needs=job.needs, time_limit_s=limit_s)
-            shape, parts = self._claim(booking)
-            totals = self._cluster.limits.totals(job.needs, [amounts for _, amounts in parts])
-            if limit_s and inside.is_really_free(parts, self._cluster.limits.counters.share_of(totals)):
-                inside.twins[booking] = twin
-                inside.set_limit(twin, limit_s, now_ms)
-                self._diary.welcome(slot, booking, self._hold(booking, shape, parts))
+            if limit_s and self._start(slot, inside, twin, booking):
                 job.count -= 1
                 begun.append(booking)
             else:
-                inside.release(twin, now_ms)
-                passed_over |= set() if limit_s else {job.job_id}
-        for job in jobs.values():
-            self.dequeue(job.job_id)
-            self.enqueue(job)
-        for job_id in passed_over:
-            inside.dequeue(job_id)
+                inside.release(twin, self._cluster.now_ms)
+                inside.queue(job)
+        for job_id in dict.fromkeys(booking.job_id for booking in begun):  # other windows must know the count
+            self.dequeue(job_id)
+            self.enqueue(jobs[job_id])
+        for twin, limit_s in limits.items():
+            if limit_s is None:
+                inside.dequeue(twin.job_id)
         return begun
+
+    def _start(self, slot: Slot, inside: Inside, twin: Booking, booking: Booking) -> bool:
+        limits, (shape, parts) = self._cluster.limits, self._claim(booking)
+        totals = limits.totals(booking.needs, [amounts for _, amounts in parts])
+        if not inside.is_really_free(parts, limits.counters.share_of(totals)):
+            return False
+        inside.twins[booking] = twin
+        inside.set_limit(twin, booking.time_limit_s, self._cluster.now_ms)
+        self._diary.welcome(slot, booking, self._hold(booking, shape, parts))
+        return True
 
     def _limit_s(self, slot: Slot, twin: Booking) -> int | None:
         """None if the task should wait for a later window, which would hold it whole."""

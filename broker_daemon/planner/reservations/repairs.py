@@ -103,7 +103,11 @@ class Repairs:
         if not self._is_whole(_Housing(slot.window.grants, slot.window.missing)):
             demand = self._demand(slot)
             housing = self._rehoused(slot, demand)
-            if self._is_whole(housing) or not self._displace(slot, demand):
+            if (
+                self._is_whole(housing)
+                or self._still_uses_closed_host(slot)
+                or not self._displace(slot, demand)
+            ):
                 self._regrant(slot, housing)
         is_degraded = not self._is_whole(_Housing(slot.window.grants, slot.window.missing))
         if is_degraded:
@@ -113,6 +117,11 @@ class Repairs:
         if is_degraded != slot.window.is_degraded:
             slot.window.is_degraded = is_degraded
             self._changed[slot.reservation.id] = slot.reservation
+
+    def _still_uses_closed_host(self, slot: Slot) -> bool:
+        """Jobs live through an outage, so when the host returns it has no room for whoever gave way."""
+        closed = without(slot.hosts, self._cluster.hosts.open)
+        return any(host.bit & closed for hold in slot.guests.values() for host, _ in hold.on_hosts)
 
     def _displace(self, slot: Slot, demand: Demand) -> bool:
         """Takes the room of newer reservations, the newest first, if that makes this one whole."""
