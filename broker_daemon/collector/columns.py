@@ -7,9 +7,10 @@ from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from broker_daemon.classad import BINARY, Value, fold_case, is_wrapped
+from broker_daemon.classad.values import NUMBERS
 from broker_daemon.collector.ad import ABSENT, Stored, typed
-from broker_daemon.collector.bitsets import from_flags, from_members, members
 from broker_daemon.collector.budget import Budget
+from broker_daemon.model.bitsets import from_flags, members, set_of
 
 _CODES = 256
 _LONGEST_TEXT = 1000  # longer strings are left to the evaluator, which counts their cost
@@ -103,6 +104,12 @@ class NarrowColumn(Coded):
         budget.left -= 4 * len(self.values)
         return Verdicts(*(rows & self._rows_of(group, budget) for group in codes.values()))
 
+    def odd_rows(self, budget: Budget) -> int:
+        """Those whose value only the evaluator can deal with."""
+        return self.rows_with_any(
+            [code for code, value in enumerate(self.values) if not is_plain(value)], budget
+        )
+
     def _rows_of(self, codes: list[int], budget: Budget) -> int:
         return self.rows_with(codes[0], budget) if len(codes) == 1 else self.rows_with_any(codes, budget)
 
@@ -122,14 +129,24 @@ class WideColumn(Coded):
     """For an attribute with many distinct values, which are scanned. A row's code is its kind of value."""
 
     def __init__(self, cells: Sequence[Stored]) -> None:
-        super().__init__(_kinds(cells))
-        self._numbers = array("d", [cell if kind == _NUMBER else 0 for cell, kind in self._with_kinds(cells)])
-        self._texts = [""] * len(cells)
-        if _TEXT in self.codes:
+        types = set(map(type, cells))
+        super().__init__(_kinds(cells, types))
+        count, kinds = len(cells), {_KINDS.get(each) for each in types}
+        self._numbers, self._texts = array("d", bytes(8 * count)), [""] * count
+        if kinds == {_NUMBER}:
+            self._numbers = array("d", cells)
+        elif _NUMBER in kinds:
+            self._numbers = array(
+                "d", [cell if kind == _NUMBER else 0 for cell, kind in self._with_kinds(cells)]
+            )
+        if _TEXT in kinds:
             self._texts = [_folded(cell) if kind == _TEXT else "" for cell, kind in self._with_kinds(cells)]
 
     def _with_kinds(self, cells: Sequence[Stored]) -> Iterable[tuple[Stored, int]]:
         return zip(cells, self.codes, strict=True)
+
+    def odd_rows(self, budget: Budget) -> int:
+        return self.rows_with(_OTHER, budget)
 
     def put(self, row: int, stored: Stored) -> bool:
         kind = _kind(stored)
@@ -172,7 +189,7 @@ class WideColumn(Coded):
         if (wanted := rows.bit_count()) * 8 < len(cells):
             budget.left -= wanted + len(cells) // 50
             few = list(members(rows))
-            return from_members(list(compress(few, map(holds, map(cells.__getitem__, few), constants))))
+            return set_of(list(compress(few, map(holds, map(cells.__getitem__, few), constants))))
         budget.left -= len(cells) // 8
         return rows & from_flags(bytes(map(holds, cells, constants)))
 
@@ -180,12 +197,19 @@ class WideColumn(Coded):
 Column = NarrowColumn | WideColumn
 
 
+def empty_column(length: int) -> Column:
+    column = NarrowColumn([], [])
+    column.codes = bytearray(length)
+    return column
+
+
 def build_column(cells: Sequence[Stored]) -> Column:
     # Some codes are kept spare, or a column near the limit would be built afresh at every update.
     most = _CODES * 3 // 4
     if len(set(cells[: 4 * most])) > most or len(distinct := set(cells)) > most:
         return WideColumn(cells)
-    if len({bool, int, float}.intersection(map(type, cells))) > 1:
+    has_numbers = not NUMBERS.isdisjoint(map(type, distinct))
+    if has_numbers and len(NUMBERS.intersection(map(type, cells))) > 1:
         exact = [cell for _, cell in set(map(typed, cells)) if cell is not ABSENT]
         return NarrowColumn(cells, exact) if len(exact) <= most else WideColumn(cells)
     return NarrowColumn(cells, distinct - {ABSENT})
@@ -198,11 +222,16 @@ def _kind(stored: Stored) -> int:
     return _KINDS.get(kind, _OTHER)
 
 
-def _kinds(cells: Sequence[Stored]) -> bytearray:
-    """Like `_kind` for each, but quicker where the types alone decide, as they do for most numbers."""
-    kinds = bytearray(map(_KINDS.get, map(type, cells), repeat(_OTHER)))
-    largest = max(map(abs, compress(cells, map(operator.eq, kinds, repeat(_NUMBER)))), default=0)
-    return bytearray(map(_kind, cells)) if _TEXT in kinds or largest > _EXACT_INTEGERS else kinds
+def _kinds(cells: Sequence[Stored], types: set[type]) -> bytearray:
+    """Like `_kind` for each, but quicker where all are alike, as they mostly are."""
+    if (
+        types <= {int, float}
+        and -_EXACT_INTEGERS <= min(cells, default=0) <= max(cells, default=0) <= _EXACT_INTEGERS
+    ):
+        return bytearray([_NUMBER]) * len(cells)
+    if types == {str} and max(map(len, cells)) <= _LONGEST_TEXT and "/Expr(" not in "".join(cells):
+        return bytearray([_TEXT]) * len(cells)
+    return bytearray(map(_kind, cells))
 
 
 def _folded(text: str) -> str:

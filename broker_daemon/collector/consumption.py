@@ -40,6 +40,15 @@ def capacity_of(host: Attributes, now_s: int, budget: Budget) -> Resources:
     return capacity
 
 
+def has_policy(job: JobAd, host: Attributes) -> bool:
+    """Whether the job may consume anything but its requests there, or cost anything but its cores."""
+    listed = host.get("machineresources", None)
+    if isinstance(listed, Expression) or any(key.startswith(OVERRIDE) for key in job):
+        return True
+    policies = ["slotweight", *("consumption" + asset for asset in _assets(listed))]
+    return any(host.get(policy, None) is not None for policy in policies)
+
+
 def consumption(survey: Survey, job: JobAd, host: Attributes) -> Consumption | None:
     """None if the host's policy gives no usable answer for this job, which fails this match alone."""
 
@@ -51,10 +60,6 @@ def consumption(survey: Survey, job: JobAd, host: Attributes) -> Consumption | N
     offered = _assets(own("machineresources"))
     assets = list(dict.fromkeys([*requested, *offered]))
     asking = {REQUEST + asset: 0 for asset in assets} | job
-    if asking[REQUEST + MEMORY] is None:
-        asking[REQUEST + MEMORY] = (
-            _share(own(MEMORY), own(CPUS), job[REQUEST + CPUS]) if MEMORY in offered else 0
-        )
     watched = WatchedJob(asking, survey)
     overrides = {asset: own(OVERRIDE + asset, watched, host) for asset in offered}
     asking |= {REQUEST + asset: amount for asset, amount in overrides.items() if _is_amount(amount)}
@@ -94,12 +99,6 @@ class _Depleted:
         if key in self._amounts and _is_amount(total := self._own(key)):
             return total - self._amounts[key]
         return self._host.get(key, default)
-
-
-def _share(memory: Value, cores: Value, wanted_cores: int) -> int:
-    if not (_is_amount(memory) and _is_amount(cores) and cores >= 1):
-        return 0
-    return int(memory) * wanted_cores // int(cores)
 
 
 def _is_amount(value: Value) -> bool:

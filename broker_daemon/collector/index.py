@@ -1,16 +1,22 @@
 """Numbered ads, with a column for each attribute that has lately been asked about."""
 
-from broker_daemon.collector.ad import ABSENT, Ad, Stored
-from broker_daemon.collector.bitsets import from_flags
+from collections.abc import Iterable
+from weakref import WeakSet
+
+from broker_daemon.collector.ad import ABSENT, Ad, Shape, Stored
 from broker_daemon.collector.budget import Budget
-from broker_daemon.collector.columns import Column, build_column
+from broker_daemon.collector.columns import Column, build_column, empty_column
+from broker_daemon.model.bitsets import from_flags
 
 
 class Index:
-    def __init__(self, max_columns: int) -> None:
+    def __init__(self, max_columns: int, usual_keys: Iterable[str] = ()) -> None:
+        """The usual keys are indexed from the start."""
         self.ads: list[Ad | None] = []  # by row
         self._max_columns = max_columns
-        self._columns: dict[str, Column] = {}  # the least recently used first
+        self._columns = {key: build_column([]) for key in usual_keys}  # the least recently used first
+        self._usual_keys = frozenset(self._columns)
+        self._shapes: WeakSet[Shape] = WeakSet()
         self._is_taken = bytearray()
         self._rows: int | None = 0
 
@@ -33,8 +39,11 @@ class Index:
         old, self.ads[row] = self.ads[row], ad
         if old is None:
             self._is_taken[row], self._rows = 1, None
+        like = old if old is not None and old.shape is ad.shape else None
+        if like is None:
+            self._shapes.add(ad.shape)
         if self._columns:
-            self._update_columns(row, ad, old if old is not None and old.shape is ad.shape else None)
+            self._update_columns(row, ad, like)
 
     def _update_columns(self, row: int, ad: Ad, like: Ad | None) -> None:
         positions, values = ad.shape.positions, ad.values
@@ -47,6 +56,8 @@ class Index:
                 full.append(key)
         for key in full:
             del self._columns[key]
+            if key in self._usual_keys:
+                self._columns[key] = build_column(self._cells(key))
 
     def clear(self, row: int) -> None:
         """The columns keep the row's old cells, which nobody asks about until it is put again."""
@@ -55,17 +66,21 @@ class Index:
     def column(self, key: str, budget: Budget) -> Column:
         column = self._columns.pop(key, None)
         if column is None:
-            budget.left -= len(self.ads)
-            column = build_column(self._cells(key))
+            column = self._new_column(key, budget)
             if len(self._columns) >= self._max_columns:
                 del self._columns[next(iter(self._columns))]
         self._columns[key] = column
         return column
 
+    def _new_column(self, key: str, budget: Budget) -> Column:
+        if any(key in shape.positions for shape in self._shapes):
+            budget.left -= len(self.ads)
+            return build_column(self._cells(key))
+        budget.left -= len(self._shapes)
+        return empty_column(len(self.ads))
+
     def _cells(self, key: str) -> list[Stored]:
-        cells, shape, at = [], None, None
-        for ad in self.ads:
-            if ad is not None and ad.shape is not shape:  # neighbours mostly share one
-                shape, at = ad.shape, ad.shape.positions.get(key)
-            cells.append(ABSENT if ad is None or at is None else ad.values[at])
-        return cells
+        positions = {shape: shape.positions.get(key) for shape in self._shapes}
+        return [
+            ABSENT if ad is None or (at := positions[ad.shape]) is None else ad.values[at] for ad in self.ads
+        ]

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from broker_daemon.classad import Value, from_tree, misspelt_functions
+from msgspec.structs import replace
+
+from broker_daemon.classad import Expression, Value, from_tree, misspelt_functions, to_tree, tree
 from broker_daemon.collector.queries import parse_expression
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Needs
@@ -11,7 +13,9 @@ from broker_daemon.model.spelling import quoted
 
 REQUEST = "request"
 OVERRIDE = "_condor_request"
+AT_BEST = "_condor_atbest"  # no submitter can set such a name
 
+_MAX_CLAUSES = 32
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,255}")
 _SET_BY = {
     "owner": "it is always the submitter",
@@ -46,6 +50,11 @@ def check_needs(needs: Needs) -> None:
             raise BrokerError(f"In {what}: {mistakes[0]}")
 
 
+def at_best(needs: Needs) -> Needs:
+    """The same needs, to be matched as if every condition that can change had come true."""
+    return replace(needs, attributes=(*needs.attributes, (AT_BEST, "true")))
+
+
 def requests_of(needs: Needs) -> dict[str, int | None]:
     """By asset. The memory is None when it depends on the host."""
     memory = needs.memory_mb
@@ -69,6 +78,18 @@ def job_ad(needs: Needs, owner: str, overrides: Mapping[str, Value]) -> JobAd:
         "requirements": True if needs.require is None else _value(needs.require, "the requirements"),
         "rank": 0 if needs.rank is None else _value(needs.rank, "the rank"),
     }
+
+
+def as_expression(value: Value) -> Expression:
+    return value if isinstance(value, Expression) else Expression(to_tree(value))
+
+
+def clauses_of(job: JobAd) -> list[Expression]:
+    """The parts of its Requirements that && joins. Past a number, the last holds all the rest."""
+    parts = tree.conjuncts(to_tree(job["requirements"]))
+    if len(parts) > _MAX_CLAUSES:
+        parts[_MAX_CLAUSES - 1 :] = [tree.Logical("&&", tuple(parts[_MAX_CLAUSES - 1 :]))]
+    return [Expression(part) for part in parts]
 
 
 def _value(text: str, what: str) -> Value:

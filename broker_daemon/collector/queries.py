@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import msgspec
 
 from broker_daemon.classad import ClassAdError, Expression, parse, tree
-from broker_daemon.collector.bitsets import members
 from broker_daemon.collector.budget import STEPS_PER_REQUEST, Budget
 from broker_daemon.collector.catalog import Catalog
 from broker_daemon.collector.kinds import type_named
@@ -13,6 +12,7 @@ from broker_daemon.collector.private import private_part
 from broker_daemon.collector.sieve import Sieve
 from broker_daemon.collector.survey import Survey
 from broker_daemon.collector.table import Table
+from broker_daemon.model.bitsets import members
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.ads import AdPage, JsonAd, Query, Remove, Removed

@@ -1,17 +1,21 @@
 """Finds the ads for which a condition is true, by taking it apart into lookups in the index."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import compress, repeat
+from operator import is_
 from typing import Any, NamedTuple
 
-from broker_daemon.classad import Attributes, Expression, Value, is_true, tree
+from broker_daemon.classad import Attributes, Expression, Value, as_rank, is_true, tree
 from broker_daemon.classad.expression import SCOPE_NAMES
 from broker_daemon.classad.values import SCALARS, as_condition
-from broker_daemon.collector.ad import as_value
-from broker_daemon.collector.bitsets import lowest
+from broker_daemon.collector import formulas
+from broker_daemon.collector.ad import ABSENT, as_value
 from broker_daemon.collector.columns import COMPARISONS, NarrowColumn, Verdicts, is_plain
 from broker_daemon.collector.survey import FEW_ROWS, Survey
+from broker_daemon.model.bitsets import lowest, members, set_of, union
 
 _MAX_DEPTH = 40  # deeper parts go to the evaluator whole
+_MANY_ROWS = 200
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NOT_CONSTANT: Any = object()
 
@@ -30,7 +34,6 @@ class Sieve:
     def __init__(self, survey: Survey, job: Mapping[str, Value] | None = None) -> None:
         self._survey = survey
         self._budget = survey.budget
-        self._job = job
         self._watched_job = None if job is None else WatchedJob(job, survey)
 
     @property
@@ -63,6 +66,16 @@ class Sieve:
             return passed, None
         stop = lowest(unsure)
         return passed & ((1 << stop) - 1), stop
+
+    def ranks(self, node: tree.Node, rows: int) -> dict[int, float]:
+        """The job's rank of each row that the budget stretches to."""
+        expression = Expression(node)
+        done, values = self._calculate(expression, rows, _Place(in_job=True))
+        ranks = dict(zip(members(done), map(as_rank, values), strict=False))
+        found = self._survey.classify(rows ^ done, lambda ad: as_rank(self._value(expression, ad, True)))
+        for rank, alike in found.items():
+            ranks |= dict.fromkeys(members(alike), rank)
+        return ranks
 
     def _sift(self, node: tree.Node, rows: int, place: _Place) -> Verdicts:
         if not rows or self._budget.left <= 0:
@@ -152,7 +165,7 @@ class Sieve:
         if node.scope is not None:
             return node.key if node.scope == ("target" if place.in_job else "my") else None
         is_special = node.key in SCOPE_NAMES or node.key == "currenttime"
-        return None if is_special or node.key in (self._job or ()) else node.key
+        return None if is_special or (self._watched_job and self._watched_job.has(node.key)) else node.key
 
     def _constant(self, node: tree.Node, place: _Place) -> Value:
         """The node's value, if that is a scalar and the same for every ad."""
@@ -172,10 +185,41 @@ class Sieve:
             seen = Amended(ad, dict.fromkeys(place.inside)) if place.inside else ad
             return as_condition(self._value(expression, seen, place.in_job))
 
-        found = self._survey.classify(rows, condition)
+        done, values = self._calculate(expression, rows, place)
+        found = self._survey.classify(rows ^ done, condition)
+        if done:
+            numbers, verdicts = list(members(done)), list(map(as_condition, values))
+            for verdict in set(verdicts):
+                found[verdict] |= set_of(compress(numbers, map(is_, verdicts, repeat(verdict))))
         return Verdicts(
             found.get(True, 0), found.get(False, 0), found.get(None, 0), rows ^ sum(found.values())
         )
+
+    def _calculate(self, expression: Expression, rows: int, place: _Place) -> tuple[int, Iterable[Value]]:
+        """The rows on which it can be worked out column by column, if that is worth it, and its values."""
+        count, keys = rows.bit_count(), set[str]()
+        if count < _MANY_ROWS or expression.size > formulas.MAX_NODES:
+            return 0, ()
+
+        def leaf(node: tree.Node) -> formulas.Formula | None:
+            if key := self._key_in_ad(node, place):
+                keys.add(key)
+                return formulas.attribute(key)
+            value = self._constant(node, place)
+            return None if value is _NOT_CONSTANT else formulas.constant(value)
+
+        formula, index = formulas.formula(expression.tree, leaf), self._survey.index
+        if formula is None or (cost := count * expression.size) >= self._budget.left:
+            return 0, ()
+        columns = [index.column(key, self._budget) for key in sorted(keys)]
+        if all(isinstance(column, NarrowColumn) for column in columns):
+            return 0, ()
+        self._survey.read |= keys
+        self._budget.left -= cost
+        rows &= ~union(column.odd_rows(self._budget) for column in columns)
+        ads = [index.at(row) for row in members(rows)]
+        cells = {key: [None if (cell := ad.stored(key)) is ABSENT else cell for ad in ads] for key in keys}
+        return rows, formula(cells)
 
     def _value(self, expression: Expression, ad: Attributes, in_job: bool) -> Value:
         my, target = (self._watched_job, ad) if in_job else (ad, self._watched_job)
@@ -206,6 +250,9 @@ class WatchedJob:
             self.read.add(key)
             self._survey.note(self._job.get(key))
         return self._job.get(key, default)
+
+    def has(self, key: str) -> bool:
+        return self.get(key, _NOT_CONSTANT) is not _NOT_CONSTANT
 
 
 class _Probe:

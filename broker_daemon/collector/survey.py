@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from broker_daemon.classad import Attributes, Expression, Value, evaluate_counting
 from broker_daemon.collector.ad import ABSENT, Ad, as_value
-from broker_daemon.collector.bitsets import from_members, lowest, members
 from broker_daemon.collector.budget import Budget
 from broker_daemon.collector.columns import NarrowColumn, is_plain
 from broker_daemon.collector.index import Index
+from broker_daemon.model.bitsets import lowest, members, set_of
 
 R = TypeVar("R", bound=Hashable)
 
@@ -53,7 +53,7 @@ class Survey:
             rows ^= alike
             if unmatched:
                 for other, found in self._one_by_one(alike, watched, result, compute).items():
-                    groups[other] |= from_members(found)
+                    groups[other] |= set_of(found)
             else:
                 groups[result] |= alike
         return groups

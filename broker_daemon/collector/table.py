@@ -6,9 +6,9 @@ from itertools import compress, count, repeat
 from operator import lt
 
 from broker_daemon.collector.ad import Ad
-from broker_daemon.collector.bitsets import from_flags
 from broker_daemon.collector.index import Index
 from broker_daemon.collector.kinds import AdType, Key
+from broker_daemon.model.bitsets import from_flags
 
 ROWS_PER_PAGE = 128  # ads are saved a page at a time, so that what they share is written once
 NEVER = 2**62

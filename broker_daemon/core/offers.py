@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from broker_daemon.collector.job_ads import at_best
 from broker_daemon.core.delegation.links import Links
 from broker_daemon.core.dependencies import Dependencies, parse_dependency, recall_for
 from broker_daemon.core.descriptions import needs_from, shared, spec_from
@@ -64,7 +65,9 @@ class Offers:
     def draft(self, caller: Caller, offer: Offer, now_ms: int) -> Draft:
         """A local user's job that has passed every check."""
         draft = self.describe(caller, offer)
-        self.judge(draft.job, draft.job.spec.needs)
+        if unmatched := self.judge(draft.job, draft.job.spec.needs):
+            note = f"No host matches the job now, so it waits until one does. {unmatched}"
+            draft = draft._replace(notes=(*draft.notes, note))
         self._dependencies.check(draft.job.spec)
         return draft
 
@@ -89,8 +92,8 @@ class Offers:
         )
         return Draft(job, notes, attachments)
 
-    def judge(self, job: Job, needs: Needs) -> None:
-        """Raise unless the site would take the job with these needs."""
+    def judge(self, job: Job, needs: Needs) -> str | None:
+        """Raise unless the site would take the job with these needs. Returns why no host matches yet."""
         if job.origin:
             raise BrokerError(
                 f"Job {job.id} is steered from its origin, site {job.origin.site}.", Code.CONFLICT
@@ -105,7 +108,10 @@ class Offers:
                 Code.TOO_LARGE,
             )
         self._scheduler.check(candidate)
+        if unmatched := self._view.never_fits(candidate):
+            candidate.needs = at_best(needs)  # the clock or a host's state may be all that is in the way
         self.apply_policies(candidate, is_counted=job.id in self._state.ledger.jobs)
+        return unmatched
 
     def never_runs(self, job: Candidate) -> str | None:
         """The check that no foreign job is spared."""

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import groupby
 
-from broker_daemon.collector.bitsets import members
 from broker_daemon.core.census import Census, CountedHost, natural_order
 from broker_daemon.core.site import Site
+from broker_daemon.model.bitsets import members
 from broker_daemon.model.jobs import Job, State
 from broker_daemon.model.needs import CPUS
 from broker_daemon.protocol.overview import Bar, HostChoice, HostGroup, HostMap, HostRow, Reserved

@@ -1,7 +1,7 @@
 """What all parts of the planner share: hosts, limits, the matcher's answers, the time and the budget."""
 
+from broker_daemon.model.bitsets import lowest, union, without
 from broker_daemon.model.needs import Resources
-from broker_daemon.planner.bitsets import lowest, union, without
 from broker_daemon.planner.hosts import Hosts
 from broker_daemon.planner.limits import Limits, Pool
 from broker_daemon.planner.matcher import Matcher

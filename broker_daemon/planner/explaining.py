@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from broker_daemon.model.bitsets import set_of
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import MEMORY, Needs
 from broker_daemon.model.units import format_duration
 from broker_daemon.planner import reasons
-from broker_daemon.planner.bitsets import set_of
 from broker_daemon.planner.changes import Proposal, proposals
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import can_run, level_in_the_way, place_now

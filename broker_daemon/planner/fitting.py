@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from broker_daemon.model.bitsets import without
 from broker_daemon.model.needs import CPUS, Resources
-from broker_daemon.planner.bitsets import without
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hierarchy import Hierarchy, Parts, Room
 from broker_daemon.planner.limits import Level
@@ -41,7 +41,7 @@ def place_alternative_now(cluster: Cluster, shape: Shape, alternative: Alternati
     roomy = hosts.with_room(matches.hosts, matches.least, now_ms, duration_ms)
     if not roomy or (shape.levels and shortage_now(cluster, shape, [matches.least], duration_ms)):
         return None
-    if len(matches) > 1:
+    if len(matches) > 1 or alternative.needs.rank is not None:
         return _place_among_many(cluster, shape, alternative, matches, roomy)
     match = matches[0]
     host = hosts.by_number[pick_host(cluster, roomy, match.consumed)]
@@ -53,18 +53,16 @@ def _place_among_many(
 ) -> Placement | None:
     """Pick a host that has room for the least that any would be charged, and then check its own charge."""
     duration_ms, room = alternative.duration_ms, room_now(cluster, alternative.duration_ms)
-    cluster.work_left -= len(matches) // 4
-    for ranked_alike, groups in matches.by_rank:
-        among = ranked_alike & roomy
-        while among:
-            host = cluster.hosts.by_number[pick_host(cluster, among, matches.least)]
-            match = next(match for match in groups if match.hosts & host.bit)
-            allowed = not shortage_now(cluster, shape, [match.consumed], duration_ms)
-            if allowed and room(host.bit, match.consumed):
-                return Placement(alternative, cluster.now_ms, [(host, match.consumed)], match.weight)
-            fitting = room(match.hosts & among, match.consumed) if allowed else 0
-            among = without(among, match.hosts) | fitting
-            cluster.work_left -= 10 + len(groups) // 8
+    best = alternative.ranking(cluster)
+    while roomy:
+        host = cluster.hosts.by_number[pick_host(cluster, best(roomy), matches.least)]
+        match = next(match for match in matches if match.hosts & host.bit)
+        cluster.work_left -= 10 + len(matches) // 4
+        allowed = not shortage_now(cluster, shape, [match.consumed], duration_ms)
+        if allowed and room(host.bit, match.consumed):
+            return Placement(alternative, cluster.now_ms, [(host, match.consumed)], match.weight)
+        fitting = room(match.hosts & roomy, match.consumed) if allowed else 0
+        roomy = without(roomy, match.hosts) | fitting
     return None
 
 

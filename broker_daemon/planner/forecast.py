@@ -11,8 +11,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from broker_daemon.model.bitsets import members, set_of
 from broker_daemon.model.needs import Resources
-from broker_daemon.planner.bitsets import members, set_of
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import place_hierarchy, shortage_ever
 from broker_daemon.planner.future import Candidates, candidates_in_order, earliest_on_levels, unfit_hosts

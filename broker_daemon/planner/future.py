@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from broker_daemon.model.bitsets import members, set_of
 from broker_daemon.model.needs import CPUS, Resources
-from broker_daemon.planner.bitsets import members, set_of
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hosts import Host
 from broker_daemon.planner.shapes import Placement, Shape

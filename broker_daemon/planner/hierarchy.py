@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import combinations, islice, product
 
+from broker_daemon.model.bitsets import members, set_of, union, without
 from broker_daemon.model.needs import CPUS, Resources
-from broker_daemon.planner.bitsets import members, set_of, union, without
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.matcher import Match
 from broker_daemon.planner.packing import pick_hosts
@@ -212,18 +212,10 @@ class Hierarchy:
         return hosts
 
     def _pick(self, supply: Supply, count: int) -> list[int]:
-        matches = [
-            match._replace(hosts=match.hosts & givers)
-            for cores, givers in supply
-            for match in self.matches(cores)
-        ]
-        matches.sort(key=lambda match: -match.rank)
         givers = union(givers for _, givers in supply)
-        if unranked := without(givers, union(match.hosts for match in matches)):
-            matches.append(
-                Match(unranked, {}, 0.0, float("-inf"))
-            )  # they match only with another group's part
-        return pick_hosts(self.cluster, matches, count)
+        # There is no match for hosts that take the job only with another group's part.
+        consumed = next((match.consumed for cores, _ in supply for match in self.matches(cores)), {})
+        return pick_hosts(self.cluster, givers, consumed, self.alternative.ranking(self.cluster), count)
 
     def _wanted(self, count: Count, available: int, existing: int) -> int:
         """How many to take, or zero if there are too few."""

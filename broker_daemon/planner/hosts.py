@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from broker_daemon.model.bitsets import Column, members, without
 from broker_daemon.model.needs import CPUS, Resources
-from broker_daemon.planner.bitsets import Column, members, without
 from broker_daemon.planner.outlook import Outlook
 from broker_daemon.planner.timeline import Timeline
 

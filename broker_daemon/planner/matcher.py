@@ -1,18 +1,19 @@
 """What the planner needs to know of the hosts' ads. A set of hosts is an integer with one bit for each."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from broker_daemon.model.needs import Needs, Resources
 
+Ranking = Callable[[int], int]  # of some hosts, those that a job ranks highest
+
 
 class Match(NamedTuple):
-    """Hosts that accept a job, that it accepts and ranks alike, and on which it consumes the same."""
+    """Hosts that accept a job, that it accepts, and on which it consumes the same."""
 
     hosts: int
     consumed: Resources  # no zeros; holds the cores' share of the memory if the job names no size
     weight: float  # the match cost
-    rank: float = 0.0
 
 
 class Clause(NamedTuple):
@@ -38,7 +39,10 @@ class Matcher(Protocol):
         """When answers that read the clock are next due to be renewed, if there are any."""
 
     def matches(self, needs: Needs, owner: str, now_ms: int) -> Sequence[Match]:
-        """Disjoint groups, the best rank first. They may hold hosts that are too small."""
+        """Disjoint groups. They may hold hosts that are too small."""
+
+    def ranking(self, needs: Needs, owner: str, now_ms: int) -> Ranking:
+        """Good until an ad changes. Ranks have no bearing on `version`, so ask for each placement."""
 
     def analyse(self, needs: Needs, owner: str, now_ms: int) -> Analysis: ...
 

@@ -1,12 +1,11 @@
 """Which of the hosts with room to use: the choice that leaves the most for other jobs."""
 
-from collections.abc import Sequence
-from itertools import groupby, islice
+from itertools import islice
 
+from broker_daemon.model.bitsets import lowest, members, without
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Resources
-from broker_daemon.planner.bitsets import lowest, members, union, without
 from broker_daemon.planner.cluster import Cluster
-from broker_daemon.planner.matcher import Match
+from broker_daemon.planner.matcher import Ranking
 
 _KEPT_FOR_EACH_GPU = {CPUS: 1, MEMORY: 2048}  # with less than this left beside it, a free GPU is stranded
 
@@ -18,22 +17,16 @@ def pick_host(cluster: Cluster, hosts: int, consumed: Resources) -> int:
     return lowest(_tightest(cluster, hosts, consumed))
 
 
-def pick_hosts(cluster: Cluster, matches: Sequence[Match], count: int) -> list[int]:
-    """So many of the matches' hosts: the best rank first, and within a rank the tightest fit."""
+def pick_hosts(cluster: Cluster, hosts: int, consumed: Resources, best: Ranking, count: int) -> list[int]:
+    """So many of the hosts: the best rank first, and within a rank the tightest fit."""
     picked: list[int] = []
-    for _, alike in groupby(matches, key=lambda match: match.rank):
-        group = list(alike)
-        hosts = union(match.hosts for match in group)
-        if hosts.bit_count() <= count - len(picked):
-            picked += members(hosts)
-            hosts = 0
-        while hosts and len(picked) < count:
-            best = _tightest(cluster, hosts, group[0].consumed)
-            cluster.work_left -= 15
-            picked += islice(members(best), count - len(picked))
-            hosts ^= best
-        if len(picked) == count:
-            break
+    while hosts and len(picked) < count:
+        chosen = best(hosts)
+        if chosen.bit_count() > count - len(picked):
+            chosen = _tightest(cluster, chosen, consumed)
+        cluster.work_left -= 15
+        picked += islice(members(chosen), count - len(picked))
+        hosts ^= chosen
     return picked
 
 

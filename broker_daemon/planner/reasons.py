@@ -1,7 +1,7 @@
 """Puts into words what keeps a job that could run from fitting now."""
 
+from broker_daemon.model.bitsets import members, union, without
 from broker_daemon.model.needs import CPUS
-from broker_daemon.planner.bitsets import members, union, without
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import Shortage, place_hierarchy, room_now
 from broker_daemon.planner.hierarchy import Hierarchy

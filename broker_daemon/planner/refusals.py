@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from broker_daemon.model.bitsets import union, without
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Needs, Resources
 from broker_daemon.model.spelling import did_you_mean, quoted
 from broker_daemon.model.units import format_duration
-from broker_daemon.planner.bitsets import union, without
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import (
     Shortage,

@@ -1,35 +1,29 @@
 """A request, worked out once for all the jobs of one user that make it."""
 
-from collections.abc import Sequence
-from itertools import groupby
-
 from msgspec import Struct
 from msgspec.structs import replace
 
+from broker_daemon.model.bitsets import union
 from broker_daemon.model.needs import CPUS, Needs, Resources
-from broker_daemon.planner.bitsets import union
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hosts import Host
 from broker_daemon.planner.limits import Level, Pool
-from broker_daemon.planner.matcher import Match
+from broker_daemon.planner.matcher import Match, Ranking
 from broker_daemon.planner.requests import Group, parse_request
 from broker_daemon.planner.timeline import ENDLESS
 
 
 class Matches(list[Match]):
-    """Disjoint groups of hosts, the best rank first, with summaries for when there are many."""
+    """Disjoint groups of hosts, with summaries for when there are many."""
 
-    __slots__ = ("by_rank", "hosts", "least")
+    __slots__ = ("hosts", "least")
 
     def __init__(self, matches: list[Match]) -> None:
         super().__init__(matches)
-        self.by_rank: Sequence[tuple[int, list[Match]]] = ()  # kept only if there are several groups
         self.hosts = matches[0].hosts if matches else 0
         self.least: Resources = matches[0].consumed if matches else {}  # that any of them is charged
         if len(matches) > 1:
-            ranks = [list(alike) for _, alike in groupby(matches, key=lambda match: match.rank)]
-            self.by_rank = [(union(match.hosts for match in alike), alike) for alike in ranks]
-            self.hosts = union(hosts for hosts, _ in self.by_rank)
+            self.hosts = union(match.hosts for match in matches)
             least = {name: min(match.consumed.get(name, 0) for match in matches) for name in self.least}
             self.least = {name: amount for name, amount in least.items() if amount}
 
@@ -78,6 +72,12 @@ class Alternative:
             matches = self._matches[cores] = Matches(self._find_matches(cluster, cores))
         return matches
 
+    def ranking(self, cluster: Cluster) -> Ranking:
+        if self.needs.rank is None:
+            return lambda hosts: hosts
+        cluster.work_left -= 50
+        return cluster.matcher.ranking(self.needs, self.owner, cluster.now_ms)
+
     def _find_matches(self, cluster: Cluster, cores: int) -> list[Match]:
         needs = self.needs if cores == self.needs.cpus else replace(self.needs, cpus=cores)
         allowed = cluster.hosts.known
@@ -92,7 +92,7 @@ class Alternative:
             elif hosts == match.hosts and consumed is match.consumed:
                 matches.append(match)
             elif hosts:
-                matches.append(Match(hosts, consumed, match.weight, match.rank))
+                matches.append(Match(hosts, consumed, match.weight))
         cluster.work_left -= 50 + 5 * len(matches)
         return matches
 
@@ -104,9 +104,7 @@ class Alternative:
             if hosts & match.hosts:
                 whole = {resource: amount for resource, amount in kind if amount and resource not in slots}
                 weight = match.weight * whole.get(CPUS, 1) / match.consumed.get(CPUS, 1)
-                wholes.append(
-                    Match(hosts & match.hosts, with_slots(whole, self.pools, True), weight, match.rank)
-                )
+                wholes.append(Match(hosts & match.hosts, with_slots(whole, self.pools, True), weight))
         return wholes
 
 

@@ -39,7 +39,7 @@ def test_matches_agree_with_plain_evaluation_while_hosts_change(seed):
         {
             "memory_mb": 100,
             "require": random_condition(rng, ["", "TARGET.", "TARGET.", "MY."]),
-            "rank": rng.choice(["Few", "TARGET.Many", "Flag"]),
+            "rank": rng.choice(["Few", "-TARGET.Many", "Flag", "Few ? Many - 500 : Size", "Many ?: 9"]),
             "attributes": (("Size", rng.choice(["2", "Few + 1", "0"])),),
         }
         for _ in range(12)
@@ -51,8 +51,11 @@ def test_matches_agree_with_plain_evaluation_while_hosts_change(seed):
         hosts = [classad.ad_from_json(ad) for ad in site.query()]
         for needs in jobs:
             job = job_ad(Needs(**needs), "alice", {})
-            expected = {h["Name"]: classad.rank(job, h, 1000) for h in hosts if classad.matches(job, h, 1000)}
-            assert {name: match.rank for name, match in site.matches(**needs).items()} == expected, needs
+            expected = {host["Name"] for host in hosts if classad.matches(job, host, 1000)}
+            assert set(site.matches(**needs)) == expected, needs
+            ranks = {host["Name"]: classad.rank(job, host, 1000) for host in hosts}
+            tiers = [{ranks[name] for name in tier} for tier in site.tiers(**needs)]
+            assert tiers == [{rank} for rank in sorted(set(ranks.values()), reverse=True)], needs
             matched += len(expected)
     assert matched > 100
 

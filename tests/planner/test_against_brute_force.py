@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
+from broker_daemon.model.bitsets import Column, members, set_of
 from broker_daemon.model.errors import BrokerError
-from broker_daemon.planner.bitsets import Column, members, set_of
 from broker_daemon.planner.planner import DEFAULT_BUDGET
 from broker_daemon.policies.order import ORDERS
 from tests.support.planning import EPOCH_S, Planning

@@ -4,9 +4,9 @@ import sqlite3
 
 import msgspec
 
-from broker_daemon.collector.bitsets import members
 from broker_daemon.collector.settings import CollectorSettings
 from broker_daemon.core.ads import AdService
+from broker_daemon.model.bitsets import members
 from broker_daemon.model.needs import Needs
 from broker_daemon.model.principals import Caller, Principal
 from broker_daemon.protocol import ads as wire
@@ -88,7 +88,18 @@ class Collector:
     def matches(self, owner="alice", **needs):
         """By host, the best rank first."""
         found = self.matcher.matches(Needs(**needs), owner, self.now_ms)
-        return {self.hosts[number]: match for match in found for number in members(match.hosts)}
+        by_name = {self.hosts[number]: match for match in found for number in members(match.hosts)}
+        return {
+            name: by_name[name] for tier in self.tiers(owner, **needs) for name in tier if name in by_name
+        }
+
+    def tiers(self, owner="alice", **needs):
+        """The names of all hosts, in lists of those that rank alike, the best first."""
+        best = self.matcher.ranking(Needs(**needs), owner, self.now_ms)
+        hosts = self.matcher.passing("true", self.now_ms, watch=False)
+        while hosts:
+            yield [self.hosts[number] for number in members(best(hosts))]
+            hosts ^= best(hosts)
 
     def restart(self, *, crash=False):
         while not crash and (records := self.service.take_unsaved(1000)):

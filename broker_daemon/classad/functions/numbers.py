@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from random import Random
+from hashlib import blake2b
 
 from ..operators import BINARY
 from ..scope import Scope, items_of
@@ -79,5 +79,6 @@ def random(scope: Scope, limit: Value = 1.0) -> Value:
     run.spend(_STEPS_PER_DRAW)
     # The ads' names take part so that `Rank = random()` differs from host to host under one seed.
     names = [ad.get("name", None) for ad in (scope.ad, scope.target)]
-    generator = Random(repr((run.seed, run.now_s, run.steps, [n[:200] for n in names if type(n) is str])))
-    return generator.randrange(limit) if type(limit) is int else generator.random() * limit
+    source = repr((run.seed, run.now_s, run.steps, [n[:200] for n in names if type(n) is str]))
+    bits = int.from_bytes(blake2b(source.encode(), digest_size=16).digest())
+    return bits % limit if type(limit) is int else bits % 2**53 / 2**53 * limit

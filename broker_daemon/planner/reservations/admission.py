@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from broker_daemon.model.bitsets import union, without
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import CPUS, MEMORY, Grant
 from broker_daemon.model.reservations import STEP_MS, Definition, Repeat, step_down
 from broker_daemon.model.units import format_duration
 from broker_daemon.model.zones import format_moment
-from broker_daemon.planner.bitsets import union, without
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.reasons import host_names
 from broker_daemon.planner.refusals import asked_of_host

@@ -1,12 +1,12 @@
 """One way to hold a stage of a reservation, and where its copies fit in a vacancy."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from broker_daemon.model.bitsets import members, set_of, union, without
 from broker_daemon.model.needs import CPUS, Grant, Resources
 from broker_daemon.model.reservations import Reservation
-from broker_daemon.planner.bitsets import members, set_of, union, without
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import place_hierarchy
 from broker_daemon.planner.hierarchy import Hierarchy
@@ -80,23 +80,31 @@ class Demand:
         return {name: amount + (copies - 1) * without_cores.get(name, 0) for name, amount in once.items()}
 
     def single_hosts(self, vacancy: Vacancy, matches: list[Match], copies: int) -> tuple[Grant, ...] | None:
-        """By rank, then on hosts that are already broken into, then on the fullest."""
-        hosts, choices = self._cluster.hosts, []
+        grants = []
+        for number, room, match in self._by_preference(vacancy, matches):
+            here = min(room, copies)
+            amounts = {name: amount * here for name, amount in match.consumed.items()}
+            grants.append(Grant(self._cluster.hosts.by_number[number].name, amounts))
+            copies -= here
+            if not copies:
+                return tuple(grants)
+        return None
+
+    def _by_preference(self, vacancy: Vacancy, matches: list[Match]) -> Iterator[tuple[int, int, Match]]:
+        """Each host and its room: by rank, then those that are already broken into, then the fullest."""
+        choices = []
         for match in matches:
             for room, alike in vacancy.copies(match.hosts, match.consumed):
                 for is_whole, some in enumerate((alike & vacancy.reserved, without(alike, vacancy.reserved))):
                     if room and some:
-                        choices.append(((-match.rank, is_whole, room, some & -some), room, some, match))
-        grants = []
-        for _, room, some, match in sorted(choices, key=lambda choice: choice[0]):
-            for number in members(some):
-                here = min(room, copies)
-                amounts = {name: amount * here for name, amount in match.consumed.items()}
-                grants.append(Grant(hosts.by_number[number].name, amounts))
-                copies -= here
-                if not copies:
-                    return tuple(grants)
-        return None
+                        choices.append(((is_whole, room, some & -some), room, some, match))
+        choices.sort(key=lambda choice: choice[0])
+        best, left = self.alternative.ranking(self._cluster), union(some for _, _, some, _ in choices)
+        while left:
+            ranked_alike = best(left)
+            left ^= ranked_alike
+            for _, room, some, match in choices:
+                yield from ((number, room, match) for number in members(some & ranked_alike))
 
     def _hierarchies(self, vacancy: Vacancy, copies: int) -> tuple[Grant, ...] | None:
         def room(hosts: int, amounts: Resources) -> int:

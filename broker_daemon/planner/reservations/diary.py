@@ -7,9 +7,9 @@ top of it. What it takes is credited to the window's booking for as long as it i
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from broker_daemon.model.bitsets import set_of, union
 from broker_daemon.model.needs import CPUS, Grant, Resources
 from broker_daemon.model.reservations import Reservation, Window
-from broker_daemon.planner.bitsets import set_of, union
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.jobs import Booking
 from broker_daemon.planner.ledger import Hold, Parts

@@ -5,9 +5,9 @@ from copy import copy
 
 from msgspec.structs import replace
 
+from broker_daemon.model.bitsets import set_of, union
 from broker_daemon.model.needs import Resources
 from broker_daemon.model.units import format_duration
-from broker_daemon.planner.bitsets import set_of, union
 from broker_daemon.planner.fitting import place_alternative_now, place_hierarchy, place_now
 from broker_daemon.planner.hierarchy import Hierarchy
 from broker_daemon.planner.jobs import Waiting

@@ -8,7 +8,7 @@ from broker_daemon.model.needs import CPUS, MEMORY, Needs, Resources
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hosts import Host
 from broker_daemon.planner.jobs import Booking, Waiting
-from broker_daemon.planner.matcher import Analysis, Match, Matcher
+from broker_daemon.planner.matcher import Analysis, Match, Matcher, Ranking
 from broker_daemon.planner.order import QueueOrder
 from broker_daemon.planner.planner import Planner
 from broker_daemon.planner.reservations.diary import Slot
@@ -114,6 +114,9 @@ class _GuestMatcher:
             for size, hosts in self._sizes.items()
             if match.hosts & hosts
         ]
+
+    def ranking(self, needs: Needs, owner: str, now_ms: int) -> Ranking:
+        return self._site.ranking(needs, owner, now_ms)
 
     def version(self, now_ms: int) -> int:
         return self._site.version(now_ms)

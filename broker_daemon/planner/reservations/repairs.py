@@ -7,9 +7,9 @@ the moment the host returns.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from broker_daemon.model.bitsets import set_of, union, without
 from broker_daemon.model.needs import CPUS, Grant
 from broker_daemon.model.reservations import Reservation, step_down
-from broker_daemon.planner.bitsets import set_of, union, without
 from broker_daemon.planner.requests import Share
 from broker_daemon.planner.reservations.demands import Demand, merged
 from broker_daemon.planner.reservations.diary import Diary, Slot

@@ -4,9 +4,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
+from broker_daemon.model.bitsets import members, union, without
 from broker_daemon.model.needs import Resources
 from broker_daemon.model.reservations import step_up
-from broker_daemon.planner.bitsets import members, union, without
 from broker_daemon.planner.hosts import Kind
 from broker_daemon.planner.ledger import Parts
 from broker_daemon.planner.reservations.diary import Diary

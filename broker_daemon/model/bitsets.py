@@ -1,8 +1,9 @@
-"""Sets of hosts as the bits of an integer, and one number for each host in the same form."""
+"""Sets of hosts or ads as the bits of an integer, and one number for each host in the same form."""
 
 from collections.abc import Iterable, Iterator
 
 _MOST_ANSWERS_KEPT = 1024
+_DIGITS = b"01".ljust(256, b"1")
 
 
 def members(hosts: int) -> Iterator[int]:
@@ -21,6 +22,11 @@ def set_of(numbers: Iterable[int]) -> int:
     for number in listed:
         octets[number >> 3] |= 1 << (number & 7)
     return int.from_bytes(octets, "little")
+
+
+def from_flags(flags: bytes | bytearray) -> int:
+    """The numbers whose byte is not zero."""
+    return int(flags.translate(_DIGITS)[::-1] or b"0", 2)
 
 
 def union(sets: Iterable[int]) -> int:
