@@ -60,6 +60,8 @@ def timed(title, count, *sites):
 
 def drain(origin, peer, client, count):
     place = {"directory": origin.work, "stdout": "/dev/null"}
+    with peer.client() as local, timed("For comparison, submitted at the peer", count, origin, peer):
+        assert local.wait(local.submit(["/bin/true"], array=f"1-{count}", **place)).state == "succeeded"
     with timed("Delegated, run and reported, one array", count, origin, peer):
         assert client.wait(client.submit(["/bin/true"], array=f"1-{count}", **place)).state == "succeeded"
     with timed("Delegated, run and reported, separate jobs", count, origin, peer):

@@ -86,6 +86,7 @@ class Accept(Struct, array_like=True):
     # Names the peer's unbroken records, and changes when they are restored or made anew. Under
     # another history the peer cannot know whether it ran a grant, so it neither takes nor refuses it.
     history: Int63
+    no_more: Text | None = None  # why it takes fewer than were offered
 
 
 class Decline(Struct, array_like=True):

@@ -60,8 +60,7 @@ class Accepting:
             if never := self._never_runs(job):
                 tell.declines.append(Decline(shape.session, never[:LONGEST_TEXT], never_fits=True))
             else:
-                tasks = self._accept(site, shape, job)
-                tell.accepts.append(Accept(shape.session, tasks, history_of(self._state)))
+                tell.accepts.append(self._accept(site, shape, job))
         except Exception as error:
             tell.declines.append(Decline(shape.session, reason_of(error, self._state)))
 
@@ -107,7 +106,7 @@ class Accepting:
         except BrokerError as error:  # such as a queue that this site lacks
             return str(error)
 
-    def _accept(self, site: str, shape: Shape, job: Candidate) -> int:
+    def _accept(self, site: str, shape: Shape, job: Candidate) -> Accept:
         """As many of the tasks as pass, each judged with those before it in place."""
         most = min(shape.tasks, MAX_ACCEPTED_TASKS - self._awaited[site])
         if most <= 0:
@@ -115,18 +114,20 @@ class Accepting:
         self._offers.apply_policies(job)
         accepted = _Accepted(job, self._view.cores(job), self._state.listened_ms + self._session_ms)
         self._accepted[site, shape.session] = accepted
-        while not accepted.tasks or (accepted.tasks < most and self._passes(job)):
+        objection = None
+        while accepted.tasks < most and objection is None:
             self._count(site, accepted, 1)
             if promise := self._promise(job):
                 accepted.promises.append(promise)
-        return accepted.tasks
+            objection = self._objection(job) if accepted.tasks < most else None
+        return Accept(shape.session, accepted.tasks, history_of(self._state), objection)
 
-    def _passes(self, job: Candidate) -> bool:
+    def _objection(self, job: Candidate) -> str | None:
         try:
             self._offers.apply_policies(job)
-        except BrokerError:
-            return False
-        return True
+        except Exception as error:
+            return reason_of(error, self._state)
+        return None
 
     def _promise(self, job: Candidate) -> Promise | None:
         return self._planner.promise(self._view.as_waiting(job), self._state.now_ms)

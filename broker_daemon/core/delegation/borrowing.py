@@ -97,7 +97,9 @@ class Borrowing:
         lane.to_ask.extendleft(each for each in reversed(session.unanswered) if each not in lane.to_ask)
         if not self._has_refused(link, lane):
             lane.declined.pop(link.name, None)
-            if granted == session.tasks and link not in lane.to_ask:
+            if accept.no_more:
+                lane.declined[link.name] = Declined(inert(accept.no_more))
+            elif granted == session.tasks and link not in lane.to_ask:
                 lane.to_ask.append(link)
         self._close(lane)
 
