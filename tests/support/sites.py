@@ -184,6 +184,8 @@ class ClusterSite(Site):
 
     def write_daemon_file(self, more=""):
         logins = {"login": self.mosquitto.daemon_login.file, "probe_login": self.mosquitto.probe_login.file}
+        if "[metrics]" not in more:  # sites run side by side, and would all want the same port
+            more += "\n[metrics]\nenabled = false\n"
         self.daemon_file.write_text(toml_lines({**logins, "state_dir": "state", "admins": ["admin"]}) + more)
 
     def add_agent(self, name, more=""):
