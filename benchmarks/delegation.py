@@ -1,6 +1,6 @@
 """Delegations a second between two real sites, and the time from submission to start at an idle peer.
 
-Each site has a Mosquitto, a daemon and, but for the origin, an agent. Run it as root from the repository's root.
+Each site has a Mosquitto and a daemon, and the peer an agent. Run it as root from the repository's root.
 """
 
 import argparse

@@ -150,3 +150,16 @@ def test_a_peer_that_is_struck_from_the_settings_still_hears_how_its_jobs_end():
     world.advance(10)
     assert a.job(job).state == "succeeded"
     assert (a.peer("b").state, a.peer("b").reason) == ("refusing", "Its settings have no table [peers.a].")
+
+
+def test_an_order_to_stop_an_unwanted_job_does_not_echo():
+    world, a, b = pair()
+    delegated(world, a)
+    world.cut.add("b")
+    world.advance(40)
+    a.ask("peers/reclaim", site="b", login="user.admin")
+    a.ask("jobs/hold")
+    world.cut.clear()
+    world.delivered.clear()
+    world.advance(10)  # in which the job takes its time to stop
+    assert b.hosts["b1"].stopped and len(world.said("follows")) <= 3

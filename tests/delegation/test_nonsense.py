@@ -64,7 +64,7 @@ def test_extreme_news_is_stored_and_its_text_is_inert():
     ids=str,
 )
 def test_a_bad_grant_is_refused_and_the_next_is_taken(fields):
-    world, a, b = pair()
+    world, _, b = pair()
     history = b.site.state.counters.forgotten_attempts[-1][1]
     grants = [
         {

@@ -65,7 +65,7 @@ def test_a_burst_fills_both_sites(offer_again):
 
 
 def test_a_job_that_nobody_takes_keeps_its_place():
-    world, a, b = pair()
+    _, a, b = pair()
     b.submit(cpus=4)
     first, _ = a.submit(sites=["any"], cpus=4), a.submit(cpus=4)
     a.finish("1")  # while its offer is still unanswered

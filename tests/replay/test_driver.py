@@ -80,7 +80,9 @@ def test_sites_on_one_clock_give_what_each_gives_alone():
     first = workload([job(n, at=100 * n, cpus=1 + n % 4) for n in range(150)], name="first")
     second = workload([job(n, at=50 * n, run=60 + n, cpus=2) for n in range(300)], name="second")
     progress = []
-    assert replayed(first, second, on_progress=progress.append) == replayed(first) + replayed(second)
+    assert replayed(first, second, on_progress=progress.append, alone=True) == replayed(first) + replayed(
+        second
+    )
     assert sum(progress) == 450
     assert len(progress) > 1
 

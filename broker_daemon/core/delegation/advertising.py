@@ -24,6 +24,7 @@ class Advertising:
         self._disclosed = state.settings.delegation.disclose
         self._free_cores = self._queued_cores = 0  # after the last pass
         self._waits: tuple[int, tuple[tuple[int, int], ...]] | None = None  # with the heartbeat they are of
+        self._size = 0  # counted only now and then, since that visits every host
         self._sent: dict[Link, SiteAd] = {}
         self.greeted_by: dict[Link, None] = {}  # in this turn
         self.is_due = False  # peers whose copy of the ad is out of date get a new one
@@ -34,6 +35,8 @@ class Advertising:
         has_gained = free > self._free_cores or queued < self._queued_cores
         has_gained |= bool(self._state.changes.ended_attempts)
         self._free_cores, self._queued_cores = free, queued
+        if self.greeted_by or self.is_due:
+            self._size = self._view.known_cores() if "size" in self._disclosed else 0
         ad = None
         for link in self._links.by_name.values():
             has_room = has_gained and link.wants_cpus is not None and link.wants_cpus <= free
@@ -56,7 +59,7 @@ class Advertising:
     def _own_ad(self) -> SiteAd:
         view, disclosed = self._view, self._disclosed
         return SiteAd(
-            size=view.known_cores() if "size" in disclosed else None,
+            size=max(self._size, view.size) if "size" in disclosed else None,
             free_cpus=max(0, view.free_cores) if "free_cpus" in disclosed else None,
             queued_cpus=view.queued_cores if "queued_cpus" in disclosed else None,
             waits=self._recent_waits() if "waits" in disclosed else None,

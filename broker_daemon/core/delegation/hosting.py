@@ -58,6 +58,7 @@ class Hosting:
         self._links = links
         self._accepting = accepting
         self._guests: dict[int, _Guest] = {}  # by job
+        self._greeted_by: dict[str, bool] = {}  # in this turn, with whether it asks for every job
         self.counts: Counter[str] = Counter()  # of guests, by origin
         for job in state.ledger.jobs.values():
             if job.origin:
@@ -80,12 +81,8 @@ class Hosting:
         else:
             self._answer(key, record)
 
-    def tell_unfollowed(self, site: str, *, every: bool) -> None:
-        """So an origin learns of the jobs that it took back, or that its backup does not know."""
-        for guest in self._guests.values():
-            is_unfollowed = self._state.listened_ms - guest.followed_listened_ms > _UNFOLLOWED_MS
-            if guest.origin.site == site and (every or is_unfollowed):
-                self._tell(guest.job, guest.origin)
+    def on_hello(self, site: str, has_restarted: bool) -> None:
+        self._greeted_by[site] = has_restarted or self._greeted_by.get(site, False)
 
     def notice(self, changed: Iterable[Job]) -> None:
         for job in changed if self._guests else ():
@@ -93,6 +90,15 @@ class Hosting:
                 news = self._tell(job, guest.origin)
                 if news.end:
                     self._count_out(guest, news.end, core_s_of(news))
+        while self._greeted_by:
+            self._tell_unfollowed(*self._greeted_by.popitem())
+
+    def _tell_unfollowed(self, site: str, every: bool) -> None:
+        """So an origin learns of the jobs that it took back, or that its backup does not know."""
+        for guest in self._guests.values():
+            is_unfollowed = self._state.listened_ms - guest.followed_listened_ms > _UNFOLLOWED_MS
+            if guest.origin.site == site and (every or is_unfollowed):
+                self._tell(guest.job, guest.origin)
 
     def _recorded(self, key: GrantKey) -> GrantRecord | None:
         return self._state.changes.grants.get(key) or self._ledger.history.grants.get(key)

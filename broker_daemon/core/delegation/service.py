@@ -90,8 +90,13 @@ class Delegation:
         if not self._told:
             return False
         told, self._told, ledger = self._told, [], self._state.ledger
+        returned = {
+            link: None for link, message in told if message.has_restarted or not self._links.is_up(link)
+        }
         for link, message in told:
             self._hear_news(link, message)
+        for link in returned:
+            self._catch_up(link)
         self._scheduler.update(ledger.changed_jobs.values(), ledger.changed_tasks.values())
         self._borrowing.sort(ledger.changed_jobs.values())
         for link, message in told:
@@ -155,7 +160,7 @@ class Delegation:
         for shape in message.offers:
             self._accepting.consider(site, shape)
         if message.hello or message.has_restarted:
-            self._hosting.tell_unfollowed(site, every=message.has_restarted)
+            self._hosting.on_hello(site, message.has_restarted)
         return Empty()
 
     def _on_tell(self, caller: Caller, message: FromPeer, now_ms: int) -> Empty:
@@ -165,7 +170,6 @@ class Delegation:
         return Empty()
 
     def _hear_news(self, link: Link, message: FromPeer) -> None:
-        is_back = message.has_restarted or not self._links.is_up(link)
         if link.heard_listened_ms is None:
             self._links.ask(link.name).has_restarted = True
         link.heard_listened_ms = self._state.listened_ms
@@ -180,8 +184,6 @@ class Delegation:
             if refused and (job := self._state.ledger.jobs.get(refused.job_id)):
                 self._scheduler.update([job], [refused])
                 self._borrowing.on_refusal(link, job, news.refusal or "")
-        if is_back:
-            self._catch_up(link)
 
     def _reclaim(self, caller: Caller, request: Reclaim, now_ms: int) -> Steered:
         """On an admin's word that the peer is gone. Should it return, it is told to stop them."""

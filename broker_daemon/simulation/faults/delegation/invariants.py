@@ -119,7 +119,7 @@ class CountersAreTrue(Invariant):
             tally, core_s = site.tally(peer), sum(map(self._core_s, foreign))
             require(
                 tally.foreign == len(foreign) and abs(tally.lent_core_s - core_s) < 0.001,
-                f"{site.name} counts {tally} for {peer.name}, and ran {len(foreign)} jobs for {core_s} core-s",
+                f"{site.name} counts {tally} for {peer.name}, and has {len(foreign)} jobs, {core_s} core-s",
             )
 
     def _core_s(self, job: Job) -> float:
