@@ -1,7 +1,9 @@
 """Jobs inside reservations, and around them."""
 
+import msgspec
 import pytest
 
+from broker_daemon.config.daemon import load_daemon_config
 from broker_daemon.core.settings import JobSettings
 from broker_daemon.model.jobs import Reason, State
 from broker_daemon.model.reservations import Definition, Reservation
@@ -246,8 +248,11 @@ def test_maintenance_takes_named_hosts_whole_and_free_of_quota():
     assert (world.status(held).state, cores(world.status(held))) == ("pending", {"h1": 4, "h2": 8})
 
 
-def test_the_default_quota_and_an_exception_to_it():
-    world = site_of(8, 8, quota={"users": {"bob": {"average_percent": 50}}})
+def test_the_default_quota_and_an_exception_to_it(tmp_path):
+    settings = tmp_path / "daemon.toml"
+    settings.write_text("[reservations.users.bob]\naverage_percent = 50\n")
+    quota = msgspec.to_builtins(load_daemon_config(settings).site_settings("lab").reservations)
+    world = site_of(8, 8, quota=quota)
     assert "instantaneous" in world.refusal(world.reserve, resources=["/core=9"], duration="1h")
     assert "average" in world.refusal(world.reserve, cpus=8, duration="13h")
     world.reserve(cpus=8, duration="12h")

@@ -89,3 +89,14 @@ def test_restarting_an_agent_under_a_running_job_costs_nobody_their_reservation(
     assert [each.state for each in world.listed()] == ["degraded", "active"]
     world.set_down("h1", False)
     assert [world.status(each) for each in (older, newer)] == [older, newer]
+
+
+def test_a_short_outage_leaves_nobody_worse_off():
+    world = site_of(4, 4)
+    world.submit(cpus=4, time=100)
+    older = world.reserve(cpus=4, start=100, end=200)
+    newer = world.reserve(cpus=4, start=50, end=200)
+    world.set_down("h1")
+    assert [each.state for each in world.listed()] == ["pending", "degraded"]
+    world.set_down("h1", False)
+    assert world.listed() == [older, newer]

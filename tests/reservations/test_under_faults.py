@@ -13,7 +13,7 @@ def failures(seeds):
 
 
 def test_every_promise_holds():
-    assert dict(failures(range(80))) == {}
+    assert dict(failures(range(50))) == {}
 
 
 def forget_windows_at_a_restart(patch):

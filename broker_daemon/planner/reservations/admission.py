@@ -137,8 +137,8 @@ def _lacking(cluster: Cluster, wish: Wish, vacancy: Vacancy) -> str:
         in_all, most = vacancy.free(demand.hosts, resource)
         total = cores.resources.get(resource, amount * copies)
         if total > in_all:
-            free = number_of(resource, in_all)
-            return f"it needs {amount_of(resource, total)}, and {hosts} would have {free} free."
+            left = number_of(resource, in_all)
+            return f"it needs {amount_of(resource, total)}, and {hosts} would have {left} free."
         if amount > most:
             return (
                 f"it needs {amount_of(resource, amount)} on one host, and none of {hosts} "
