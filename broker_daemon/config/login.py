@@ -104,6 +104,11 @@ def find_login(config: Path | str | None = None) -> Login:
     if named:
         path = Path(os.path.expanduser(named))
         return load_login(path / CLIENT_FILE if os.path.isdir(path) else path)
+    if os.environ.get("BROKER_FOREIGN"):
+        raise BrokerError(
+            "This job came from another site, and its id means another job here. Name a login with --config.",
+            Code.FORBIDDEN,
+        )
     for folder in (user_folder(), SYSTEM_FOLDER, default_up_folder()):
         if os.path.exists(folder / CLIENT_FILE):
             return load_login(folder / CLIENT_FILE)

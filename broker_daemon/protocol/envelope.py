@@ -1,5 +1,6 @@
 """What every request and reply has in common."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Generic, TypeVar
@@ -22,6 +23,8 @@ ANYONE = frozenset(Kind)
 
 Q = TypeVar("Q")
 A = TypeVar("A")
+
+_UNITS = {"memory": " MiB", "memory_per_cpu": " MiB", "time": " seconds"}
 
 
 class Message(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -76,7 +79,8 @@ class Operation(Generic[Q, A]):
         try:
             return self._decoder.decode(payload or b"{}")
         except msgspec.ValidationError as error:
-            raise BrokerError(f"Bad {self.name} request: {str(error)[:300]}.{self._hint(error)}") from None
+            cause = _bound_in_words(str(error)) or f"Bad {self.name} request: {str(error)[:300]}"
+            raise BrokerError(f"{cause}.{self._hint(error)}") from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BrokerError(f"The {self.name} request is not valid JSON: {error}.") from None
 
@@ -84,3 +88,19 @@ class Operation(Generic[Q, A]):
         _, unknown, field = str(error).partition("unknown field `")
         fields = getattr(self.request, "__struct_encode_fields__", ())
         return did_you_mean(field.partition("`")[0], fields) if unknown else ""
+
+
+def _bound_in_words(problem: str) -> str | None:
+    """A value that is out of range comes from a user, whereas one of the wrong type comes from a program."""
+    found = re.fullmatch(
+        r"Expected `(\w+)`( of length)? ([<>])= (-?\d+)(?:\.0)? - at `\$\.(.{1,100})`", problem
+    )
+    if not found:
+        return None
+    kind, of_length, sign, bound, field = found.groups()
+    if of_length and (sign, bound) == (">", "1"):
+        return f"{field!r} cannot be empty"
+    limit = f"{'at most' if sign == '<' else 'at least'} {int(bound):,}"
+    if of_length:
+        return f"{field!r} must have {limit} {'characters' if kind == 'str' else 'entries'}"
+    return f"{field!r} must be {limit}{_UNITS.get(field, '')}"

@@ -50,3 +50,13 @@ def test_the_login_of_broker_up_is_good_only_while_it_is_offered(tmp_path):
         assert path.stat().st_mode & 0o777 == 0o600
     with pytest.raises(BrokerError, match="not running"):
         login.current()
+
+
+def test_a_job_from_another_site_uses_only_a_login_that_it_names(tmp_path, monkeypatch):
+    ALICE.save(tmp_path / "client.toml")
+    monkeypatch.setattr(logins, "SYSTEM_FOLDER", tmp_path)
+    monkeypatch.delenv("BROKER_CONFIG", raising=False)
+    monkeypatch.setenv("BROKER_FOREIGN", "1")
+    with pytest.raises(BrokerError, match="came from another site"):
+        find_login()
+    assert find_login(tmp_path).principal == "user.alice"
