@@ -146,6 +146,7 @@ class ListJobs(JobFilter):
     ended_since_ms: Annotated[int, Meta(ge=0, le=2**62)] | None = None  # leave out what ended earlier
     submitted_before_ms: Annotated[int, Meta(ge=0, le=2**62)] | None = None
     tasks: bool = False  # an array as its tasks, with those not started folded into one row
+    ignore_case: bool = False  # in `name`
     newest_first: bool = False
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
     page: str | None = None  # `next_page` of the answer before

@@ -17,6 +17,17 @@ from broker_daemon.store.schema import NOT_ENDED
 _FEW_JOBS = 150_000
 
 
+def _glob(pattern: str, ignore_case: bool) -> str:
+    """Each letter becomes a class of its cases, since SQLite's own folding knows only ASCII."""
+
+    def spelt(character: str) -> str:
+        cases = {character, character.lower(), character.upper()} if ignore_case else {character}
+        single = "".join(sorted(case for case in cases if len(case) == 1))
+        return f"[{single}]" if len(single) > 1 or character == "[" else character
+
+    return "".join(map(spelt, pattern))
+
+
 class Searches:
     def __init__(self, database: aiosqlite.Connection) -> None:
         self._database = database
@@ -26,7 +37,7 @@ class Searches:
         values = {
             "ids": encode([Selector.parse(text).job_id for text in request.ids]).decode(),
             "owner": request.owner,
-            "name": request.name and request.name.replace("[", "[[]"),
+            "name": request.name and _glob(request.name, request.ignore_case),
             "queue": request.queue,
             "states": encode(request.states).decode(),
             "since": request.ended_since_ms,
