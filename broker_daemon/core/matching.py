@@ -126,14 +126,14 @@ class AdMatcher:
             self._watch(survey.read, survey.now_s if survey.reads_clock else None)
         return passed
 
-    def partition(self, attribute: str, *, watch: bool = True) -> Mapping[Hashable, int]:
+    def partition(self, attribute: str, *, watch: bool = True, among: int = -1) -> Mapping[Hashable, int]:
         survey, read = self._survey(0), Expression(tree.Attribute(attribute.lower(), "my"))
 
         def level(host: Attributes) -> Hashable:
             value = survey.evaluate(read, host, None)
             return value if type(value) in (str, int, float, bool) else None
 
-        groups = survey.classify(self._index.rows, level)
+        groups = survey.classify(self._index.rows & among, level)
         if watch:
             self._watch(survey.read, None)
         return {value: hosts for value, hosts in groups.items() if value is not None}
