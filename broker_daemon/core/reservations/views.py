@@ -24,10 +24,21 @@ def status_of(
         if (since_ms is None or w.end_ms > since_ms) and (until_ms is None or w.start_ms < until_ms)
     ]
     definition, state = reservation.definition, reservation.state(now_ms)
+    start_ms, end_ms = span_of(reservation)
     return ReservationStatus(
-        *(reservation.id, reservation.name, reservation.owner, state, _message(reservation, state, now_ms)),
-        *(*span_of(reservation), windows, bool(definition.hosts), definition.repeat, definition.zone),
-        *(reservation.allow, reservation.deny),
+        id=reservation.id,
+        name=reservation.name,
+        owner=reservation.owner,
+        state=state,
+        message=_message(reservation, state, now_ms),
+        start_ms=start_ms,
+        end_ms=end_ms,
+        windows=windows,
+        is_maintenance=bool(definition.hosts),
+        repeat=definition.repeat,
+        zone=definition.zone,
+        allow=reservation.allow,
+        deny=reservation.deny,
     )
 
 
