@@ -62,7 +62,9 @@ def _launcher(*words: str) -> str:
     if config := common.chosen_config():
         chosen = shlex.quote(str(config.expanduser().absolute()))
         lines.append(f'[ -n "${CONFIG_VARIABLE}" ] || export {CONFIG_VARIABLE}={chosen}')
-    lines.append(f'exec {shlex.join([sys.executable, "-P", "-m", "broker_daemon.cli.slurm", *words])} "$@"')
+    command = shlex.join([sys.executable, "-P", "-m", "broker_daemon.cli.slurm", *words])
+    # Snakemake kills its cancel command after two seconds. A child of that outlives it, and still cancels.
+    lines.append(f'{command} "$@" & wait $!' if words[-1] == "cancel" else f'exec {command} "$@"')
     return "\n".join(lines) + "\n"
 
 

@@ -8,11 +8,13 @@ from typing import Annotated, NamedTuple
 import typer
 from msgspec.structs import replace
 
-from broker_daemon.cli.options import OptionGroup, option
+from broker_daemon.cli import output
+from broker_daemon.cli.options import OptionGroup, option, parsed
 from broker_daemon.client.offers import make_offer, wire_arguments
 from broker_daemon.client.options import JobOptions
 from broker_daemon.client.scripts import MAX_LIST_BYTES, read_text_file
 from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.indices import parse_indices
 from broker_daemon.model.ostext import readable, to_wire
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.jobs import Offer
@@ -77,6 +79,7 @@ class ManyOptions(OptionGroup):
             raise typer.BadParameter("Give a script, or a command after --, as in `broker submit -- date`.")
         if self.max_running and self.array is None and self.each_line is None and not has_script:
             raise typer.BadParameter("--max-running needs --array or --each-line.")
+        parsed("--array", parse_indices, (self.array or "").partition("%")[0] or None)
         if self.max_running and "%" in (self.array or ""):
             raise typer.BadParameter("Give --max-running or a % in --array, not both.")
 
@@ -126,11 +129,25 @@ def _name_of(line: bytes) -> str:
     return readable(to_wire(os.path.basename(line.split()[0])))[:64] or "sh"
 
 
-def _sweep(words: Sequence[str], lines: list[bytes]) -> tuple[Sequence[str], list[list[str | bytes]]]:
+def _sweep(words: Sequence[str], lines: list[bytes]) -> tuple[Sequence[str], list[list[bytes]]]:
     """The arguments that all tasks share, and those of each task."""
-    if _LINE_PLACE not in words:
+    places = [number for number, word in enumerate(words) if _takes_line(word)]
+    if not places:
+        if any(_LINE_PLACE in word for word in words):
+            output.note(
+                "A {} in an argument with spaces is left as it is, since a shell could run the line. "
+                'The line comes last: after sh -c, it is "$0".'
+            )
         return words, [[line] for line in lines]
-    first = words.index(_LINE_PLACE)
-    return words[:first], [
-        [line if word == _LINE_PLACE else word for word in words[first:]] for line in lines
+    # Joining a single piece gives it back, so an argument with no place is the same for every line.
+    place = _LINE_PLACE.encode()
+    pieces = [
+        os.fsencode(word).split(place) if _takes_line(word) else [os.fsencode(word)]
+        for word in words[places[0] :]
     ]
+    return words[: places[0]], [[line.join(word) for word in pieces] for line in lines]
+
+
+def _takes_line(word: str) -> bool:
+    """Such as `{}` or `out/{}.png`. Text with spaces is most likely a program, where a line would be code."""
+    return _LINE_PLACE in word and word.split() == [word]

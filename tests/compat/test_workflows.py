@@ -54,38 +54,33 @@ def client(workflow_site, monkeypatch, tmp_path):
         yield client
 
 
-def test_snakemake_runs_fails_and_cancels(client, workflow_site):
+def snakemake(site, *targets, poll_s):
     Path("Snakefile").write_text(SNAKEFILE)
-    profile = workflow_site.folder / "my bin" / "snakemake"
-    command = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        "total.txt",
-        "broken.txt",
-        "endless.txt",
+    options = [
         "--profile",
-        profile,
+        site.folder / "my bin" / "snakemake",
+        "--seconds-between-status-checks",
+        str(poll_s),
     ]
-    command += ["--keep-going", "--seconds-between-status-checks", "1"]
-    log = Path("log")
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as snakemake:
-        try:
-            wait_until(
-                lambda: (
-                    "Error in rule broken" in log.read_text()
-                    and all(map(os.path.exists, ("total.txt", "started")))
-                ),
-                "all but the endless job have ended",
-                timeout_s=120,
-            )
-        finally:
-            snakemake.send_signal(signal.SIGINT)
-    (endless,) = client.jobs(name="endless")
-    assert client.wait(endless.id, timeout_s=30).state == "cancelled"
+    return subprocess.Popen([sys.executable, "-m", "snakemake", *targets, "--keep-going", *options])
+
+
+def test_snakemake_runs_a_workflow_and_learns_of_a_failure(client, workflow_site):
+    assert snakemake(workflow_site, "total.txt", "broken.txt", poll_s=1).wait(150) == 1
     assert Path("total.txt").read_text() == "a 2\nb 2\n"
     assert {(job.memory_mb, job.time_limit_s) for job in client.jobs(name="part")} == {(700, 300)}
     assert [job.state for job in client.jobs(name="broken")] == ["failed"]
+
+
+def test_snakemake_cancels_its_jobs_when_interrupted(client, workflow_site):
+    # Snakemake forgets a job while it asks for its status, so no poll may be under way.
+    with snakemake(workflow_site, "endless.txt", poll_s=600) as process:
+        try:
+            wait_until(Path("started").exists, "the job runs", timeout_s=120)
+            process.send_signal(signal.SIGINT)
+            assert client.wait(client.jobs(name="endless")[0].id, timeout_s=30).state == "cancelled"
+        finally:
+            process.kill()
 
 
 def test_dask_computes_survives_a_failing_job_and_scales_down(client):

@@ -88,6 +88,6 @@ async def _submit(connection: Connection, job: Description, options: Options) ->
 
 async def _try(connection: Connection, job: Description, _: Options) -> int:
     answer = await connection.call(DRY_RUN, await settle(connection, job))
-    when = "now" if answer.starts_now else f"at {common.moment(answer.estimated_start_ms)}"
-    common.tell("sbatch", [f"Job would start {when}", *answer.reasons])
+    later = f"start at {common.moment(answer.estimated_start_ms)}" if answer.estimated_start_ms else "wait"
+    common.tell("sbatch", [f"Job would {'start now' if answer.starts_now else later}", *answer.reasons])
     return 0
