@@ -151,7 +151,7 @@ CALL: Operation[JobCall, dict[str, Any]] = Operation(
     JobCall,
     dict[str, Any],
     {"id": "12", "call": {"type": "read_output", "offset": 0}},
-    frozenset({Kind.USER, Kind.HOST, Kind.SITE}),
+    frozenset({Kind.USER, Kind.HOST}),
 )
 CALL_RESULT = Operation(
     "hosts/result", "Answer a relayed call.", CallResult, Empty, {"token": "9c1e", "result": {}}, HOSTS

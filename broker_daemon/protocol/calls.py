@@ -108,6 +108,7 @@ HostCall = ReadOutput | KeepAlive | StartStep | ReadStep | WriteStep | SignalSte
 # Unix socket that this variable names. The request is a `JobCall`.
 SOCKET_VARIABLE = "BROKER_AGENT_SOCKET"
 LOCAL_ID_VARIABLE = "BROKER_LOCAL_ID"  # the task's id at the site that runs it, for that request
+COMMAND_NOT_RUN = 127  # the exit code that a shell gives
 
 
 class LocalReply(Struct, omit_defaults=True):

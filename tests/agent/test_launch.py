@@ -91,8 +91,15 @@ async def test_variables_of_other_schedulers_are_given_and_not_inherited(host):
 
 
 async def test_a_delegated_job_goes_by_the_id_that_its_owner_knows(host):
-    await host.printed(host.shell("echo $BROKER_JOB_ID $BROKER_LOCAL_ID", job_id=5, origin_job_id=77))
-    assert host.output(77) == "77 5\n"
+    await host.printed(
+        host.shell("echo $BROKER_JOB_ID $BROKER_LOCAL_ID $BROKER_FOREIGN", job_id=5, origin_job_id=77)
+    )
+    assert host.output(77) == "77 5 1\n"
+
+
+async def test_a_job_that_signals_its_whole_group_spares_its_shepherd(host):
+    outcome = await host.outcome(host.shell("trap 'exit 5' TERM; kill 0; sleep 600"))
+    assert outcome.exit_code == 5
 
 
 async def test_bytes_that_are_not_utf8_reach_the_job(host, tmp_path):

@@ -90,6 +90,7 @@ async def test_peak_memory_is_the_jobs_own(host):
     large = await host.outcome(python(host, "x = b'x' * 100_000_000", 1024))
     small = await host.outcome(host.start("sleep", "0.2"))
     assert 97_000 < large.peak_memory_kb < 120_000 and 0 < small.peak_memory_kb < 4000
+    assert 0 < (await host.outcome(host.start("true"))).peak_memory_kb < 4000
 
 
 async def test_jobs_are_bound_to_cores_of_their_own(tmp_path):

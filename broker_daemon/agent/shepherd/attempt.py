@@ -106,7 +106,7 @@ class RunningAttempt:
             stdin = launch.open_stream(start, "stdin", host)
             streams = enumerate((stdin, stdout, self._notes_fd))
             actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in streams if fd is not None]
-            self._pid = launch.spawn(command, self._environment, list(actions))
+            self._pid = launch.spawn(command, self._environment, list(actions), own_session=False)
         finally:
             for fd in (stdin, stdout):
                 if fd is not None and fd != self._notes_fd:
@@ -220,7 +220,8 @@ class RunningAttempt:
             reason, signal_number = Reason.SIGNAL, -code
         reason = Reason.OUT_OF_MEMORY if self._ran_out else reason
         cpu_ms = round(self._children.cpu_s * 1000)
-        return Outcome(reason, exit_code, signal_number, self._message, cpu_ms, self._memory.peak_kb)
+        peak_kb = self._memory.peak_kb or self._memory.touched_kb
+        return Outcome(reason, exit_code, signal_number, self._message, cpu_ms, peak_kb)
 
     def _clean_up(self) -> None:
         if self._notes_fd is not None:

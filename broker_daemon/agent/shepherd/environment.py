@@ -76,6 +76,8 @@ class Environments:
         environment.update(self._fixed)
         environment[b"BROKER_JOB_ID"] = b"%d" % start.users_job_id
         environment[LOCAL_ID_VARIABLE.encode()] = task_id(start.job_id, start.index).encode()
+        if start.origin_job_id is not None:  # so that its id is not taken for one of this site's
+            environment[b"BROKER_FOREIGN"] = b"1"
         if start.index is not None:
             environment[b"BROKER_TASK_ID"] = b"%d" % start.index
         environment[b"BROKER_CPUS"] = b"%d" % self._own(start, CPUS)
@@ -152,6 +154,7 @@ def _slots(grant: Grant) -> int:
 def _without_parent_job(environment: Environment) -> Environment:
     """A job that was submitted from inside another must not take that one's variables for its own."""
     environment.pop(b"BROKER_TASK_ID", None)
+    environment.pop(b"BROKER_FOREIGN", None)
     if b"BROKER_JOB_ID" in environment:
         for name in list(filter(_PARENT_JOBS_VARIABLE.fullmatch, environment)):
             del environment[name]

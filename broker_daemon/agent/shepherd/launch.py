@@ -17,7 +17,10 @@ from broker_daemon.model.templates import output_path
 from broker_daemon.protocol.agents import Start
 
 SCRIPT_NAME = ".broker-script"
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+# Python ignores a few. Naming all spares the C library a system call for each, to ask.
+_ALL_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
+_OWN_SESSION: dict[str, Any] = {"setsid": True}
+_OWN_GROUP: dict[str, Any] = {"setpgroup": 0}
 
 FileActions = list[tuple[Any, ...]]
 
@@ -86,8 +89,13 @@ def command_of(run: Run, tmpdir: str) -> list[bytes]:
     return [*(interpreter or [b"/bin/sh"]), os.fsencode(f"{tmpdir}/{SCRIPT_NAME}"), *words]
 
 
-def spawn(command: Sequence[bytes], environment: Environment, actions: FileActions) -> int:
-    """Start the command in a session of its own, in the current directory."""
+def spawn(
+    command: Sequence[bytes], environment: Environment, actions: FileActions, *, own_session: bool = True
+) -> int:
+    """Start the command in the current directory, leading a session or else a process group.
+
+    A session costs a scheduling group in the kernel, which is a fifth of the price of a short job.
+    """
     if not command or not command[0]:
         raise LaunchError("its command is empty")
     program = command[0] if b"/" in command[0] else _find_program(command[0], environment)
@@ -97,14 +105,14 @@ def spawn(command: Sequence[bytes], environment: Environment, actions: FileActio
             list(command),
             environment,
             file_actions=actions,
-            setsid=True,
-            setsigdef=_IGNORED_BY_PYTHON,
+            setsigdef=_ALL_SIGNALS,
+            **(_OWN_SESSION if own_session else _OWN_GROUP),
         )
     except ValueError as error:
         raise LaunchError(f"cannot run {shown(program)}: {error}") from None
     except OSError as error:
         if error.errno == errno.ENOEXEC and _is_text(program):  # a script with no #! line, as a shell has it
-            return spawn([b"/bin/sh", program, *command[1:]], environment, actions)
+            return spawn([b"/bin/sh", program, *command[1:]], environment, actions, own_session=own_session)
         if error.errno == errno.ENOENT and os.path.exists(program):
             raise LaunchError(
                 f"cannot run {shown(program)}: its interpreter is missing, or its #! line ends in CRLF"
@@ -123,4 +131,5 @@ def _find_program(name: bytes, environment: Environment) -> bytes:
         path = (folder or b".") + b"/" + name
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             return path
-    raise LaunchError(f"cannot run {shown(name)}: no such command in the job's PATH")
+    hint = "; for a shell line, put sh -c before it" if b" " in name else ""
+    raise LaunchError(f"cannot run {shown(name)}: no such command in the job's PATH{hint}")

@@ -37,6 +37,7 @@ def run_shepherd(keeper: socket.socket, confinement: Confinement, surroundings: 
         gc.freeze()  # the keeper's objects must never close their files, whose numbers are reused here
         processes.close_files_except(keeper.fileno(), surroundings.shepherds_lock)
         os.chdir("/")
+        os.setsid()  # for its jobs, one after another
         processes.become_subreaper()
         processes.take_name(b"broker-shepherd")
         _Shepherd(keeper, confinement, surroundings).run(surroundings.keeper_pid)

@@ -6,10 +6,13 @@ import resource
 from broker_daemon.agent.cgroups import MemoryGauge
 from broker_daemon.agent.processes import descendants, field_of, read_proc
 
+_PAGE_KB = resource.getpagesize() // 1024
+
 
 class MemoryWatch:
     def __init__(self, limit_mb: int, gauge: MemoryGauge | None) -> None:
         self.peak_kb = 0
+        self.touched_kb = 0  # an estimate, for a job too small and too brief to be measured
         self._limit_kb, self._gauge = limit_mb * 1024, gauge
         self._seen_over_limit = False
         self._seen_before: set[int] = set()
@@ -18,6 +21,7 @@ class MemoryWatch:
         """A process's recorded peak starts at its parent's, so only a higher one is its own."""
         if usage.ru_maxrss > self.peak_kb and usage.ru_maxrss > _own_peak_kb():
             self.peak_kb = usage.ru_maxrss
+        self.touched_kb = max(self.touched_kb, min(usage.ru_minflt * _PAGE_KB, usage.ru_maxrss))
 
     def sample(self) -> None:
         statuses = {pid: read_proc(f"{pid}/status") for pid in descendants(os.getpid())}

@@ -17,8 +17,6 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.protocol import calls
 from broker_daemon.protocol.envelope import Empty
 
-COMMAND_NOT_RUN = 127  # the exit code that a shell gives
-
 Reply = Callable[[str, Struct | BrokerError], None]  # takes the call's token
 
 
@@ -117,7 +115,7 @@ class Steps:
         except (LaunchError, OSError) as error:
             refusal = self._past[request.step] = BrokerError(f"Could not start: {error}.", Code.FAILED)
             if request.ends_job:
-                self._on_job_exit(COMMAND_NOT_RUN)
+                self._on_job_exit(calls.COMMAND_NOT_RUN)
             raise refusal from None
         self._children.await_exit(step.pid, partial(self._on_exit, step))
 
