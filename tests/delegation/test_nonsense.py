@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from broker_daemon.config.plugins import Guarded
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.policies.chains import Chains
 from broker_daemon.protocol.peers import MAX_ENTRIES
@@ -108,10 +109,10 @@ class Broken:
 
 
 @pytest.mark.parametrize("kind", ["location", "distribution", "foreign_acceptance"])
-def test_a_policy_that_fails_keeps_the_job_at_home(kind):
-    broken = {"chains": Chains(**{kind: [("broken", Broken())]})}
-    world, a, b = pair(broken, broken)
+def test_a_policy_that_fails_keeps_the_job_at_home(kind, caplog):
+    broken = {"chains": Chains(**{kind: [("broken", Guarded("broken", Broken()))]})}
+    world, a, _ = pair(broken, broken)
     job = delegated(world, a)
-    assert "ZeroDivisionError" in str(a.notices + b.notices)
+    assert "ZeroDivisionError" in caplog.text
     a.finish("1")
     assert a.running() == {job}

@@ -3,8 +3,8 @@
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from broker_daemon.core.delegation.guards import reason_of
 from broker_daemon.core.delegation.links import Links
+from broker_daemon.core.delegation.texts import reason_of
 from broker_daemon.core.descriptions import needs_from
 from broker_daemon.core.offers import Offers
 from broker_daemon.core.site_view import PolicyView

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from broker_daemon.core.delegation.guards import inert, reason_of
 from broker_daemon.core.delegation.lanes import Declined, Lane, Lanes
 from broker_daemon.core.delegation.links import Link, Links
 from broker_daemon.core.delegation.loans import Loans
 from broker_daemon.core.delegation.sessions import Sessions
+from broker_daemon.core.delegation.texts import inert
 from broker_daemon.core.scheduling import Scheduler
 from broker_daemon.core.site_view import PolicyView
 from broker_daemon.core.state import SiteState
@@ -121,12 +121,8 @@ class Borrowing:
         peers = [
             link.peer for link in lane.links if link in links and self._links.is_up(link) and not link.refusal
         ]
-        try:
-            located = self._chains.locate(lane.candidate, peers, self._view) if peers else ()
-            return [self._links.by_name[peer.name] for peer in located if peer in peers]
-        except Exception as error:
-            reason_of(error, self._state)
-            return []
+        located = self._chains.locate(lane.candidate, peers, self._view) if peers else ()
+        return [self._links.by_name[peer.name] for peer in located]
 
     def _has_refused(self, link: Link, lane: Lane) -> bool:
         declined = lane.declined.get(link.name)
@@ -172,10 +168,7 @@ class Borrowing:
         return links
 
     def _keeper(self, lane: Lane, link: Link) -> str | None:
-        try:
-            keeper = self._chains.keeper(lane.candidate, link.peer, self._view)
-        except Exception as error:
-            keeper = f"that failed ({reason_of(error, self._state)})"
+        keeper = self._chains.keeper(lane.candidate, link.peer, self._view)
         return keeper if keeper and self._view.never_fits_here(lane.candidate) is None else None
 
     def _offered(self, lane: Lane) -> dict[int, None]:

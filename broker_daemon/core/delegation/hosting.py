@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from broker_daemon.core.attempts import RESTORED, Attempts
 from broker_daemon.core.delegation.accepting import Accepting, history_of
-from broker_daemon.core.delegation.guards import reason_of
 from broker_daemon.core.delegation.links import Links
 from broker_daemon.core.delegation.news import core_s_of, news_of
+from broker_daemon.core.delegation.texts import reason_of
 from broker_daemon.core.offers import Draft, Offers
 from broker_daemon.core.records import GrantKey, GrantRecord
 from broker_daemon.core.restoring import Doubts

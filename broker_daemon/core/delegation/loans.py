@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from broker_daemon.core.attempts import RESTORED
-from broker_daemon.core.delegation.guards import inert
 from broker_daemon.core.delegation.links import Links
 from broker_daemon.core.delegation.news import core_s_of
+from broker_daemon.core.delegation.texts import inert
 from broker_daemon.core.descriptions import offer_of
 from broker_daemon.core.roster import Roster
 from broker_daemon.core.scheduling import needs_of

@@ -7,12 +7,12 @@ from broker_daemon.core.attempts import Attempts
 from broker_daemon.core.delegation.accepting import Accepting
 from broker_daemon.core.delegation.advertising import Advertising
 from broker_daemon.core.delegation.borrowing import Borrowing
-from broker_daemon.core.delegation.guards import inert
 from broker_daemon.core.delegation.hosting import Hosting
 from broker_daemon.core.delegation.lanes import Lane
 from broker_daemon.core.delegation.links import Link, Links
 from broker_daemon.core.delegation.loans import Loans
 from broker_daemon.core.delegation.reporting import Reporting
+from broker_daemon.core.delegation.texts import inert
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.offers import Offers
 from broker_daemon.core.roster import Roster

@@ -1,4 +1,4 @@
-"""Neither another site's words nor another package's policy may harm this site."""
+"""Text that crosses between sites."""
 
 import traceback
 
