@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -76,6 +77,13 @@ def keepers_of(folder):
     ]
 
 
+def _is_at_work(process):
+    """An orphan stays a zombie until init collects it, which in a container can take seconds."""
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def end_jobs_under(folder):
     """Keepers and their jobs outlive a site on purpose. A keeper with no jobs left tidies up and goes."""
     keepers = keepers_of(folder)
@@ -88,7 +96,9 @@ def end_jobs_under(folder):
                             process.cmdline()
                         ):
                             process.kill()
-        _, keepers = psutil.wait_procs(keepers, timeout=1)
+        deadline = time.monotonic() + 1
+        while (keepers := list(filter(_is_at_work, keepers))) and time.monotonic() < deadline:
+            time.sleep(0.01)
     for keeper in keepers:
         with suppress(psutil.Error):
             keeper.kill()
