@@ -10,12 +10,11 @@ import statistics
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
 
-from tests.support.sites import BROKER, ClusterSite, PersonalSite, unix_user
+from benchmarks.pipelines import OUTPUT_BYTES, foreground, report_keystrokes
+from tests.support.sites import ClusterSite, PersonalSite, unix_user
 
 JOBS, SLOTS, ROUNDS = 2000, 16, 3
-OUTPUT_BYTES = 100_000_000
 
 
 def bare_rate():
@@ -52,25 +51,7 @@ def report_drain(label, site):
     print(f"{label}, {limits}: {rate:.0f} jobs/s, {rate / bare:.2f} of {bare:.0f}; one job {latency:.1f} ms")
 
 
-@contextmanager
-def foreground(site, *arguments):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    command = [*BROKER, "run", *arguments]
-    with subprocess.Popen(command, cwd=site.work, env=site.environment(), **pipes) as process:
-        yield process
-        process.terminate()
-
-
-def report_steps(site):
-    times_ms = []
-    with foreground(site, "--pty", "cat") as process:
-        for _ in range(201):
-            began = time.perf_counter()
-            process.stdin.write(b"x")
-            assert process.stdout.read(1) == b"x"
-            times_ms.append(1000 * (time.perf_counter() - began))
-            time.sleep(0.005)
-    print(f"keystroke: median {statistics.median(times_ms[1:]):.1f} ms, longest {max(times_ms[1:]):.1f} ms")
+def report_output(site):
     began = time.perf_counter()
     with foreground(site, "head", "-c", str(OUTPUT_BYTES), "/dev/zero") as process:
         assert sum(map(len, iter(lambda: process.stdout.read(2**20), b""))) == OUTPUT_BYTES
@@ -92,7 +73,8 @@ def main():
         ClusterSite(folder, user, hosts=("n1",), cpus=SLOTS) as site,
     ):
         report_drain("Mosquitto and a root agent", site)
-        report_steps(site)
+        report_keystrokes(site)
+        report_output(site)
 
 
 if __name__ == "__main__":

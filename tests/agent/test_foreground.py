@@ -183,6 +183,7 @@ def test_exec_enters_a_running_job_and_ends_with_it(site, client):
         "exec", "-n", "--job", job, "--", "sh", "-c", "cat $TMPDIR/mark; exit 4", check=False
     )
     assert (inside.stdout, inside.returncode) == ("marked\n", 4)
+    assert site.broker("exec", "-n", "--job", job, "absent", check=False).returncode == 127
     with started(site, "exec", "--job", job, "sh", "-c", "echo in; sleep 600") as process:
         process.stdout.readline()
         assert client.show(job).state == "running"

@@ -54,8 +54,7 @@ def need_our_python(site):
         check = subprocess.run([sys.executable, "-P", "-c", "import broker_daemon"], user=site.user, cwd="/")
     except PermissionError:
         check = None
-    if check is None or check.returncode:
-        pytest.skip("other users cannot run this Python")
+    need(check and check.returncode == 0, "other users must be able to run this Python")
 
 
 def run_on_both(site, client, script):
