@@ -19,7 +19,7 @@ def ending_of(job: JobStatus) -> str:
         parts.append("out of contact")
     if job.reason and job.state is not State.SUCCEEDED:
         parts.append(_cause(job.reason, job))
-    if job.message:
+    if job.message and job.message != job.state:
         parts.append(job.message)
     return "; ".join(parts)
 
@@ -57,6 +57,10 @@ def duration(seconds: float | None) -> str | None:
 
 def size(size_mb: float | None) -> str | None:
     return None if size_mb is None else format_size(size_mb)
+
+
+def peak(size_kb: int) -> str | None:
+    return f"{size_kb}K" if 0 < size_kb < 1024 else size(size_kb / 1024 or None)
 
 
 def percent(part: float, whole: float | None) -> str | None:

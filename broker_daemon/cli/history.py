@@ -17,19 +17,8 @@ from broker_daemon.protocol.jobs import JobStatus, UserUsage
 
 _JOB_COLUMNS = ("ID", "NAME", "USER", "STATE", "ENDED", "TIME", "LIMIT", "CPUS", "CPU USE", "MEMORY", "PEAK")
 _JOB_FIELDS = (
-    *(
-        "id",
-        "name",
-        "owner",
-        "state",
-        "reason",
-        "exit_code",
-        "queue",
-        "hosts",
-        "submitted",
-        "started",
-        "ended",
-    ),
+    *("id", "name", "owner", "state", "reason", "exit_code", "queue", "hosts"),
+    *("submitted", "started", "ended"),
     *("elapsed_s", "time_limit_s", "cpus", "cpu_s_used", "memory_mb", "peak_memory_mb", "gpus"),
 )
 _USER_COLUMNS = (
@@ -60,7 +49,7 @@ class ReportOptions(OptionGroup):
 def history(
     where: FilterOptions,
     report: ReportOptions,
-    mine: Annotated[bool, option("--mine", "-m", help="Only your own jobs.")] = False,
+    mine: Annotated[bool, option("--mine", "--me", "-m", help="Only your own jobs.")] = False,
     tasks: Annotated[bool, option("--tasks", help="List the tasks of arrays.")] = False,
 ) -> None:
     """List the jobs that ended in a period, which is the last 30 days unless you give one."""
@@ -94,7 +83,7 @@ def _job_row(job: JobStatus) -> Sequence[object]:
         *(job.id, job.name, job.owner, job.state, output.format_time(job.ended_ms)),
         *(describe.duration(elapsed_s), describe.duration(job.time_limit_s)),
         *(job.cpus, describe.percent(job.cpu_ms / 1000, held_s)),
-        *(describe.size(job.memory_mb), describe.size(job.peak_memory_kb / 1024 or None)),
+        *(describe.size(job.memory_mb), describe.peak(job.peak_memory_kb)),
         describe.ending_of(job),
     )
 
@@ -125,11 +114,15 @@ def usage(
     if report.as_json:
         output.print_json(users)
     elif report.csv:
-        output.print_csv(UserUsage.__struct_fields__, map(astuple, users))
+        output.print_csv(UserUsage.__struct_fields__, map(_user_record, users))
     elif users:
         output.print_table(_USER_COLUMNS, map(_user_row, users), right=_USER_COLUMNS[1:])
     else:
         output.note("No job ended in that period.")
+
+
+def _user_record(user: UserUsage) -> Sequence[object]:
+    return [round(field, 3) if isinstance(field, float) else field for field in astuple(user)]
 
 
 def _user_row(user: UserUsage) -> Sequence[object]:

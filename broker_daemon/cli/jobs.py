@@ -27,7 +27,7 @@ _LONGEST_NAME = 40
 def jobs(
     where: FilterOptions,
     ids: Ids = None,
-    mine: Annotated[bool, option("--mine", "-m", help="Only your own jobs.")] = False,
+    mine: Annotated[bool, option("--mine", "--me", "-m", help="Only your own jobs.")] = False,
     every: Annotated[bool, option("--all", "-a", help="Also those that ended over an hour ago.")] = False,
     tasks: Annotated[bool, option("--tasks", help="List the tasks of arrays.")] = False,
     last: Annotated[int | None, option("--last", "-n", metavar="N", min=1, help="Only the newest N.")] = None,
@@ -97,7 +97,7 @@ def _state(job: JobDetail) -> Iterator[tuple[str, object]]:
     yield "Ended", output.format_time(job.ended_ms)
     yield "Elapsed", describe.duration(describe.elapsed_s(job, time.time_ns() // 10**6))
     yield "CPU time", describe.duration(job.cpu_ms / 1000 or None)
-    yield "Peak memory", describe.size(job.peak_memory_kb / 1024 or None)
+    yield "Peak memory", describe.peak(job.peak_memory_kb)
 
 
 def _request(job: JobDetail) -> Iterator[tuple[str, object]]:

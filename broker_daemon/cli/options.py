@@ -142,8 +142,10 @@ class WantOptions(OptionGroup):
     time: Annotated[
         str | None, option("--time", "-t", metavar="TIME", help="Time limit, such as 90m or 1:30:00.")
     ] = None
-    name: Annotated[str | None, option("--name", metavar="TEXT", help="The job's name.")] = None
-    queue: Annotated[str | None, option("--queue", "-q", metavar="NAME", help="The queue to use.")] = None
+    name: Annotated[str | None, option("--name", "-J", metavar="TEXT", help="The job's name.")] = None
+    queue: Annotated[str | None, option("--queue", "-q", "-p", metavar="NAME", help="The queue to use.")] = (
+        None
+    )
     priority: Annotated[int | None, option(metavar="N", help="Order among your jobs: higher first.")] = None
     exclusive: Annotated[bool | None, option("--exclusive/--shared", help="Share no host with others.")] = (
         None

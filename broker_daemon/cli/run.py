@@ -5,7 +5,7 @@ import math
 import os
 import signal
 from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Annotated
 
 import typer
@@ -29,6 +29,7 @@ from broker_daemon.client.steps import running_step
 from broker_daemon.client.streams import FORWARDED, attach, handling, terminal_size
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import State
+from broker_daemon.protocol.calls import COMMAND_NOT_RUN
 from broker_daemon.protocol.jobs import Offer
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -155,7 +156,7 @@ def exec_(
         variables.setdefault("TERM", os.environ["TERM"])
 
     async def attend(target: JobHost, directory: str | None, *, is_inside: bool) -> int:
-        async with running_step(
+        starting = running_step(
             target,
             command,
             variables=variables,
@@ -163,7 +164,15 @@ def exec_(
             terminal=terminal_size() if pty else None,
             ends_with_client=not is_inside,
             start_s=math.inf if is_inside else _EXEC_START_S,
-        ) as step:
+        )
+        async with AsyncExitStack() as stack:
+            try:
+                step = await stack.enter_async_context(starting)
+            except BrokerError as error:
+                if error.code is not Code.FAILED:
+                    raise
+                output.error(str(error))
+                return COMMAND_NOT_RUN
             return await attach(step, terminal=pty, stdin=not no_input)
 
     if own_job:

@@ -64,6 +64,7 @@ def test_config_goes_before_or_after_the_command(broker, words):
         (["submit", "--asset", "matlab=some", "--", "true"], "whole number"),
         (["submit", "--signal", "USR9@1m", "--", "true"], "is not a signal"),
         (["submit", "--max-running", "2", "--", "true"], "needs --array"),
+        (["submit", "--array", "5-1%2", "--", "true"], "must run upwards"),
         (["cancel"], "Say which jobs"),
         (["cancel", ""], "is not a job id"),
         (["cancel", "--state", "pending", "--name", ""], "cannot be empty"),

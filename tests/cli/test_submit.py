@@ -92,7 +92,6 @@ def test_a_job_that_cannot_start_names_the_cause(broker, words, cause):
         (["--queue", "nowhere", "--", "true"], "nowhere"),
         (["--require", "Memory >", "--", "true"], "Memory >"),
         (["--after", "999999", "--", "true"], "999999"),
-        (["--array", "9-1", "--", "true"], "9-1"),
         (["--name", "n" * 300, "--", "true"], "name"),
         (["--name", os.fsdecode(b"\xe9"), "--", "true"], "not UTF-8"),
         (["--", "echo", "x" * 9_000_000], "8 MiB"),
@@ -121,7 +120,10 @@ def test_an_array_with_steps_and_a_cap(broker):
     assert broker.json("show", job)["array"] == "1-9:2,20%1"
 
 
-@pytest.mark.parametrize(("words", "printed"), [([], "<%s>"), (["{}", "z"], "<%s><z>")])
+@pytest.mark.parametrize(
+    ("words", "printed"),
+    [([], "<%s>"), (["{}", "z"], "<%s><z>"), (["a", "to/{}.png", "f() {}"], "<a><to/%s.png><f() {}>")],
+)
 def test_a_task_for_each_line(broker, words, printed):
     Path("list").write_bytes(BOM_UTF8 + b"one two\r\n\r\n$(false); 50%j \r\ncaf\xe9")
     job = broker("submit", "--wait", "--each-line", "list", "--", "printf", "<%s>", *words)
