@@ -1,16 +1,20 @@
 """How a real keeper starts jobs."""
 
 import grp
+import inspect
 import os
 import pwd
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from broker_daemon.agent.shepherd.scratch import remove_tree
 from broker_daemon.model.jobs import Item, Reason
 from broker_daemon.model.ostext import to_wire
 from tests.support.hosts import ordered_host, until
@@ -129,8 +133,10 @@ async def test_a_script_runs_with_its_arguments(host, first_line):
 
 async def test_each_job_has_an_empty_tmpdir_that_is_gone_afterwards(host):
     untidy = "mkdir -p $TMPDIR/a/b; touch $TMPDIR/a/b/c; chmod 500 $TMPDIR/a/b $TMPDIR"
+    full = "cd $TMPDIR; touch $(seq 300)"
+    swapped = "mkdir kept; touch kept/file; rmdir $TMPDIR; ln -s $PWD/kept $TMPDIR"
     seen = set()
-    for script in ("true", "true", untidy, "chmod 777 $TMPDIR", "true"):
+    for script in ("true", "true", untidy, full, swapped, "chmod 777 $TMPDIR", "true"):
         printed = await host.printed(
             host.shell(f"echo $TMPDIR $(stat -c %a $TMPDIR) $(ls -A $TMPDIR); {script}")
         )
@@ -138,6 +144,18 @@ async def test_each_job_has_an_empty_tmpdir_that_is_gone_afterwards(host):
         assert mode == "700" and folder not in seen and not os.path.exists(folder)
         seen.add(folder)
     await until(lambda: not os.listdir(host.scratch))
+    assert (host.folder / "kept" / "file").exists()
+
+
+def test_a_tmpdir_goes_though_it_is_deeper_than_python_recurses_or_a_path_reaches(tmp_path):
+    subprocess.run(["mkdir", "-p", "top/" + f"{'d' * 100}/" * 60], cwd=tmp_path, check=True)
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 40)
+    try:
+        remove_tree(f"{tmp_path}/top")
+    finally:
+        sys.setrecursionlimit(before)
+    assert not os.listdir(tmp_path)
 
 
 async def test_a_job_inherits_no_file_ignored_signal_or_rlimit(tmp_path):

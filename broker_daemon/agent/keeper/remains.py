@@ -2,13 +2,14 @@
 
 import fcntl
 import os
-import shutil
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from broker_daemon.agent import processes
 from broker_daemon.agent.cgroups import Cgroups
+from broker_daemon.agent.shepherd.account import NOBODY
+from broker_daemon.agent.shepherd.scratch import remove_tree
 
 _PATIENCE_S = 5
 
@@ -70,11 +71,14 @@ def start_removing(scratch: str, prefix: str) -> int:
     try:
         processes.close_files_except()
         keeper_uid = os.geteuid()
+        if keeper_uid == 0:  # or root's groups would reach where the owner cannot
+            os.setgroups([])
+            os.setegid(NOBODY)
         for entry in os.scandir(scratch):
             if entry.name.startswith(prefix):
                 with suppress(OSError):
                     os.seteuid(entry.stat(follow_symlinks=False).st_uid)
-                    shutil.rmtree(entry.path, ignore_errors=True)
+                    remove_tree(entry.path)
                 os.seteuid(keeper_uid)
     finally:
         os._exit(0)

@@ -204,7 +204,9 @@ class RunningAttempt:
         self._check_memory()
         self._clean_up()
         gauge = self._pasture.gauge
-        is_clean = not (self._is_interrupted or self._steps or self._failure)
+        is_clean = not (
+            self._is_interrupted or self._steps or self._failure or self._pasture.scratch.is_left_full
+        )
         reusable = is_clean and (gauge is None or gauge.used_bytes() < REUSE_BELOW_BYTES)
         host_fault = self._failure is not None and self._failure.host_fault
         return Ended(self._outcome(), host_fault, self._finished_first, reusable)
