@@ -3,7 +3,9 @@
     python benchmarks/planner.py [--hosts 10000] [--jobs 100000] [--shapes 1000] [--order fair]
 
 First the idle hosts are filled from the queue. Then jobs end at random before their limits, a few in each
-turn, and as many are submitted again, so the queue stays as long as it was. Times are CPU time.
+turn, and as many are submitted again, so the queue stays as long as it was. That is done at two paces: with
+the clock at 10,000 ends a second, which shows what the core can sustain, and with jobs that run for hours,
+so that every turn also pays for work that is done by the clock. Times are CPU time.
 """
 
 import argparse
@@ -27,6 +29,7 @@ from broker_daemon.simulation.replay.hosts import SimulatedHost
 
 HOSTS_PER_SWITCH = 40
 USERS = 100
+HURRIED_ENDS_PER_S = 10_000
 
 
 def make_host(number: int) -> tuple[SimulatedHost, dict[str, object]]:
@@ -104,11 +107,14 @@ class Load:
             if not requests and effects.wake_ms > self.now_ms:
                 return
 
-    def end_jobs(self, count: int) -> None:
+    def end_jobs(self, count: int, is_hurried: bool = False) -> None:
         reports = []
+        if is_hurried:
+            self.now_ms += math.ceil(1000 * count / HURRIED_ENDS_PER_S)
         for _ in range(count):
             end_ms, attempt, hosts = heapq.heappop(self.ends)
-            self.now_ms = max(self.now_ms, end_ms)
+            if not is_hurried:
+                self.now_ms = max(self.now_ms, end_ms)
             reports += [self.hosts[name].finish(attempt, self.now_ms) for name in hosts]
         self.settle(reports)
 
@@ -167,12 +173,13 @@ def main() -> None:
     load.meter.report("filling")
     load.submit(shapes, load.meter.placements)
     load.settle([])
-    load.meter = Meter()
-    for _ in range(options.turns):
-        placed = load.meter.placements
-        load.end_jobs(options.ends)
-        load.submit(shapes, load.meter.placements - placed)
-    load.meter.report(f"full, {options.ends} ends a turn")
+    for is_hurried, pace in (False, "hours"), (True, f"{HURRIED_ENDS_PER_S:,} a second"):
+        load.meter = Meter()
+        for _ in range(options.turns):
+            placed = load.meter.placements
+            load.end_jobs(options.ends, is_hurried)
+            load.submit(shapes, load.meter.placements - placed)
+        load.meter.report(f"full, {options.ends} ends a turn, paced at {pace}")
     time_why(load, rng)
 
 

@@ -2,10 +2,13 @@
 
 from broker_daemon.model.bitsets import lowest, union, without
 from broker_daemon.model.needs import Resources
+from broker_daemon.planner.arenas import Arena
 from broker_daemon.planner.hosts import Hosts
 from broker_daemon.planner.limits import Limits, Pool
 from broker_daemon.planner.matcher import Matcher
 from broker_daemon.planner.settings import PlannerSettings
+
+_MOST_ARENAS = 1000
 
 
 class Cluster:
@@ -22,6 +25,7 @@ class Cluster:
         self._matcher_version: int | None = None
         self._partitions: dict[str, list[int]] = {}
         self._neighbours: int | None = None
+        self._arenas: dict[Arena, Arena] = {}
 
     def advance(self, now_ms: int) -> None:
         self.now_ms = now_ms
@@ -74,6 +78,13 @@ class Cluster:
                 return []
             self._partitions[key] = sorted(filter(None, groups), key=lowest)
         return self._partitions[key]
+
+    def arena(self, hosts: int, scarce: frozenset[str]) -> Arena:
+        """Equal arenas are one object, which makes a set of them quick to build."""
+        if len(self._arenas) >= _MOST_ARENAS:
+            self._arenas.clear()
+        arena = Arena(hosts & self.hosts.open, scarce)
+        return self._arenas.setdefault(arena, arena)
 
     def neighbours_of_busy(self) -> int:
         """Hosts in a switch or rack that is no longer whole. Worked out once for each call to the planner."""

@@ -53,8 +53,10 @@ class Explainer:
                 return answer
             cluster.grant(_ESTIMATE_BUDGET)
             if never := never_fits(cluster, self._shape):
-                is_secret = not is_own and self._job.needs.require
-                answer.reasons.append("No host meets its request." if is_secret else never)
+                if self._job.needs.require:
+                    answer.reasons.append("No host meets its request now, so it waits until one does.")
+                if is_own or not self._job.needs.require:
+                    answer.reasons.append(never)
             elif not can_run(cluster, self._shape):
                 answer.reasons.append(reasons.closed_hosts(cluster, self._shape))
             else:
@@ -95,7 +97,9 @@ class Explainer:
             if fits and not place_now(cluster, shape):
                 said.append(self._delayed(plan))
                 fits = False
-        if placement := place_now(cluster, shape):
+        if fits and (protected := self._protected_plan(trial)):
+            said.append(self._delayed(protected))
+        elif placement := place_now(cluster, shape):
             if ahead := trial.scheduler.ahead_under_cap(shape, placement):
                 said.append(
                     f"Job {ahead[1].job_id} is ahead of it, and waits for room under {ahead[0].name}."
@@ -106,6 +110,18 @@ class Explainer:
             said.append(f"It is behind {counted(like_jobs, 'earlier job')} of the same user and request.")
         if not said:
             said.append("Other jobs have their turn first.")
+
+    def _protected_plan(self, trial: Trial) -> Plan | None:
+        """The plan in the job's way, among those that rank below it and that it may not upset."""
+        plans, own = trial.plans, len(trial.plans.booked)
+        plans.protect_others(self._job, self._shape)
+        for plan in plans.lift(own):
+            plans.book(plan)
+            if not place_now(self._cluster, self._shape):
+                plans.lift(own)
+                return plan
+        plans.lift(own)
+        return None
 
     def _delayed(self, plan: Plan) -> str:
         wait_ms = plan.placement.start_ms - self._cluster.now_ms
@@ -155,6 +171,7 @@ class Explainer:
         trial.plans.end_pass()
         cluster.grant(_CHANGES_BUDGET)
         list(trial.book_plans(self._job.job_id))
+        trial.plans.protect_others(self._job, self._shape)
         alternative = self._shape.alternatives[0]
         matches = alternative.matches(cluster, alternative.cores_on_a_host())
         memory_mb = max((match.consumed.get(MEMORY, 0) for match in matches), default=0)

@@ -111,9 +111,12 @@ class Hierarchy:
         self, group: Group, depth: int, hosts: int, supply: Supply, taken: Cores
     ) -> Iterator[Cores]:
         attribute, count = group.levels[depth]
-        children = [child & hosts for child in self.cluster.partition(attribute) if child & hosts]
+        children = [among for child in self.cluster.partition(attribute) if (among := child & hosts)]
         self.cluster.work_left -= 2 * len(self.cluster.partition(attribute))
         if isinstance(count, int):
+            givers = union(givers for _, givers in supply)
+            fewest = group.hosts if isinstance(group.hosts, int) else 1
+            children = [child for child in children if (child & givers).bit_count() >= fewest]
             idle = without(hosts, self.cluster.hosts.busy)
             children.sort(key=lambda child: (child & idle).bit_count())
 

@@ -47,6 +47,7 @@ class Pool:
         self.name = name
         self.settings = settings
         self.slot = f"slots of {name}"  # on each host's timeline, this resource is the queue instance
+        self.has_slots = settings.slots is not None or settings.slots_per_host is not None
         self.levels: list[Level] = []
         if settings.slots is not None:
             self.levels.append(Level(name, Scope.SHARED, {CPUS: settings.slots}))

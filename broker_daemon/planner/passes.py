@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from broker_daemon.model.needs import CPUS
+from broker_daemon.planner.arenas import Arena, has_room
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import can_run, least_on_a_host, level_in_the_way, place_now
 from broker_daemon.planner.jobs import Waiting
@@ -30,10 +31,12 @@ class Scheduler:
         self._most_free = 0  # cores on any one host; the pass ends when there are none
         self._fewest_free = 0
         self.blocked: list[tuple[Waiting, Shape]] = []  # the tasks that hold a planned start
+        self._planned = 0  # how many of those have been searched for
+        self._arenas: list[Arena] = []  # of the same tasks
+        self._with_room: set[Arena] | None = None  # for another planned start, once some arena has none
         # Amounts that no host has free for so long. Within a pass that changes only by a release,
         # and another pass follows that.
         self._no_room: dict[tuple[tuple[str, int], ...], int] = {}
-        self._planned = 0  # how many of those have been searched for
         # Caps that hold back a job, by resource. Later jobs under them wait too, or a wide one would starve.
         self.capped: dict[tuple[Level, str], Waiting] = {}
 
@@ -47,6 +50,7 @@ class Scheduler:
         yield from self.queue.rank()
         before = self.blocked, self.capped
         self.blocked, self._planned, self.capped, self._no_room = [], 0, {}, {}
+        self._arenas, self._with_room = [], None
         try:
             if (yield from self._start_in_order()):
                 if (self.blocked, self.capped) != before:
@@ -60,7 +64,9 @@ class Scheduler:
         cluster, key = self.cluster, self.order.key
         turns, blocked_tasks = Turns(self.queue, self.queue.ranked), dict[Lane, int]()
         while self._most_free:
-            if len(self.blocked) >= cluster.settings.planned_starts:
+            if self._with_room is None and len(self.blocked) >= cluster.settings.planned_starts:
+                self._keep_those_with_room((yield from self.queue.arenas()))
+            if self._with_room is not None and not self._with_room:
                 return True
             lane = turns.take()
             if lane is None:
@@ -68,24 +74,43 @@ class Scheduler:
             placement = None
             if lane.head and lane not in blocked_tasks and self._is_hopeful(lane):
                 placement = yield from self._place(lane)
-                if placement and len(self.plans.remembered) > 1:
-                    placement = self._sparing_plans_behind(lane, placement)
+                if placement and self.plans.might_upset(lane.shape, placement):
+                    placement = self._sparing_later_plans(lane, placement)
                 if placement and len(lane.shape.alternatives) > 1:
                     placement = yield from self._unless_worth_waiting(lane, placement)
             if placement:
                 cluster.openings += 1  # the planned starts may move back, which leaves more to backfill
                 self._start(lane, placement, turns, key)
-            elif (job := lane.job_of_task(blocked_tasks.get(lane, 0))) and self._may_plan(lane, job):
-                self.blocked.append((job, lane.shape))
+            elif (
+                self._has_room(lane)
+                and (job := lane.job_of_task(blocked_tasks.get(lane, 0)))
+                and self._may_plan(lane, job)
+            ):
+                self._block(job, lane.shape)
                 blocked_tasks[lane] = blocked_tasks.get(lane, 0) + 1
-                if len(self.blocked) < cluster.settings.planned_starts and (
-                    following := lane.job_of_task(blocked_tasks[lane])
-                ):
+                if self._has_room(lane) and (following := lane.job_of_task(blocked_tasks[lane])):
                     turns.put_back(entry_of(lane, following, key, cluster.now_ms))
             cluster.work_left -= 3
             if cluster.work_left < 0:
                 yield
         return False
+
+    def _has_room(self, lane: Lane) -> bool:
+        """For a planned start."""
+        if self._with_room is None:
+            return len(self.blocked) < self.cluster.settings.planned_starts
+        return lane.arena in self._with_room
+
+    def _block(self, job: Waiting, shape: Shape) -> None:
+        self.blocked.append((job, shape))
+        self._arenas.append(shape.arena(self.cluster))
+        if self._with_room:
+            self._keep_those_with_room(self._with_room)
+
+    def _keep_those_with_room(self, arenas: set[Arena]) -> None:
+        planned_starts = self.cluster.settings.planned_starts
+        self._with_room = {arena for arena in arenas if has_room(arena, self._arenas, planned_starts)}
+        self.cluster.work_left -= len(arenas)
 
     def _backfill(self) -> Steps[None]:
         cluster, key = self.cluster, self.order.backfill_key
@@ -135,9 +160,9 @@ class Scheduler:
         ):
             self._no_room[lane.least] = duration_ms
 
-    def _sparing_plans_behind(self, lane: Lane, placement: Placement) -> Placement | None:
+    def _sparing_later_plans(self, lane: Lane, placement: Placement) -> Placement | None:
         own = len(self.plans.booked)
-        if not (lane.head and self.plans.protect_those_behind(lane.head, lane.shape)):
+        if not (lane.head and self.plans.protect_others(lane.head, lane.shape)):
             return placement
         sparing = self._place_under_caps(lane)
         self.plans.lift(own)
@@ -195,7 +220,7 @@ class Scheduler:
         assert job
         self.queue.take(lane, job)
         if self.plans.remembered:
-            self.plans.forget(job)
+            self.plans.forget(job, lane.shape)
         self._on_start(job, lane.shape, placement)
         self._count_free()
         cluster.work_left -= 15 + 10 * len(placement.parts)

@@ -3,6 +3,8 @@
 from collections.abc import Container
 from typing import NamedTuple
 
+from broker_daemon.model.bitsets import set_of
+from broker_daemon.planner.arenas import Arena, has_room
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.future import still_fits
 from broker_daemon.planner.jobs import Waiting
@@ -19,6 +21,7 @@ class Plan(NamedTuple):
     job_id: int
     shape: Shape
     placement: Placement
+    hosts: int  # of the placement
     version: int  # of the cluster when it was found, as is the count of openings
     openings: int
     keep_until_ms: int  # it may no longer be the earliest, but searching again costs too much
@@ -40,38 +43,55 @@ class Plans:
         if plan is None:
             self._is_as_before = False
             own = len(self.booked)
-            self.protect_those_behind(job, shape)
+            self.protect_others(job, shape)
             try:
                 plan = yield from self._search(job, shape)
             finally:
                 self.lift(own)
-        self.forget(job)
+        self.forget(job, shape)
         if plan:
             self.book(plan)
         return plan
 
-    def protect_those_behind(self, job: Waiting, shape: Shape) -> bool:
-        """Book the plans that came after this job's, so that it moves only to where it does not upset them.
+    def might_upset(self, shape: Shape, placement: Placement) -> bool:
+        """A quick test, for the plans that have yet to get their turn."""
+        for plan in self.remembered:
+            if shape.levels and plan.shape.levels:
+                return True
+            for host, _ in placement.parts:
+                if plan.hosts & host.bit:
+                    return True
+        return False
 
-        They count for nothing if its own no longer holds, as when a job from behind has overtaken it.
+    def protect_others(self, job: Waiting, shape: Shape) -> bool:
+        """Book the plans that have yet to get their turn and that this job must not upset.
+
+        Those are the plans of other arenas, and those that came after its own. The latter count for
+        nothing if its own no longer holds, as when a job from behind has overtaken it.
         """
-        position = self._position(job)
-        if position is None or position + 1 == len(self.remembered):
-            return False
-        own, *behind = self.remembered[position:]
-        if own.shape is not shape or not self._holds(own):
-            return False
-        self.ledger.book(shape, own.placement)
-        for plan in behind:
+        position, before = self._position(job), len(self.booked)
+        protected = [plan for plan in self.remembered if not self._may_overtake(job, shape, plan)]
+        own = None
+        if position is not None and position + 1 < len(self.remembered):
+            mine, *behind = self.remembered[position:]
+            if mine.shape is shape and self._holds(mine):
+                own = mine
+                protected = [plan for plan in self.remembered[:position] if plan in protected] + behind
+                self.ledger.book(shape, own.placement)
+        for plan in protected:
             if self._holds(plan):
                 self.book(plan)
-        self.ledger.book(shape, own.placement, -1)
-        return True
+        if own:
+            self.ledger.book(shape, own.placement, -1)
+        return len(self.booked) > before
 
-    def forget(self, job: Waiting) -> None:
-        """A task has had its turn. Those that were planned before it have been overtaken."""
+    def forget(self, job: Waiting, shape: Shape) -> None:
+        """A task has had its turn. Those of its arena that were planned before it have been overtaken."""
         if (position := self._position(job)) is not None:
-            del self.remembered[: position + 1]
+            earlier = self.remembered[:position]
+            self.remembered[: position + 1] = [
+                plan for plan in earlier if not self._may_overtake(job, shape, plan)
+            ]
 
     def book(self, plan: Plan) -> None:
         self.ledger.book(plan.shape, plan.placement)
@@ -86,8 +106,21 @@ class Plans:
 
     def end_pass(self) -> None:
         if self.booked:
-            self.remembered = (self.lift() + self.remembered)[: self._cluster.settings.planned_starts]
+            plans, self.remembered = self.lift() + self.remembered, []
+            arenas: list[Arena] = []
+            planned_starts = self._cluster.settings.planned_starts
+            for plan in plans:
+                arena = plan.shape.arena(self._cluster)
+                if has_room(arena, arenas, planned_starts) and plan.job_id in self._waiting:
+                    self.remembered.append(plan)
+                    arenas.append(arena)
         self._is_as_before = True
+
+    def _may_overtake(self, job: Waiting, shape: Shape, plan: Plan) -> bool:
+        """Or a backlog in one arena would keep putting off a plan for which other hosts stand idle."""
+        if plan.job_id == job.job_id or (job.by_admin and job.priority > 0):
+            return True
+        return shape.arena(self._cluster).covers(plan.shape.arena(self._cluster))
 
     def _position(self, job: Waiting) -> int | None:
         for position, plan in enumerate(self.remembered):
@@ -120,4 +153,5 @@ class Plans:
             return None
         work = cluster.work_done - work
         pause_ms = int(work * _PAUSE_MS_PER_WORK) if work > _QUICK_SEARCH else 0
-        return Plan(job.job_id, shape, placement, version, openings, cluster.now_ms + pause_ms)
+        hosts = set_of(host.number for host, _ in placement.parts)
+        return Plan(job.job_id, shape, placement, hosts, version, openings, cluster.now_ms + pause_ms)

@@ -8,6 +8,7 @@ from itertools import islice
 from operator import attrgetter
 
 from broker_daemon.model.needs import Needs
+from broker_daemon.planner.arenas import Arena
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.jobs import Waiting
 from broker_daemon.planner.order import QueueOrder
@@ -28,7 +29,7 @@ class Lane:
     """Jobs of one user that are alike to the planner. They start in the order of their ids."""
 
     __slots__ = (
-        *("_first", "_jobs", "entry", "failed_at", "free_cores_needed"),
+        *("_first", "_jobs", "arena", "entry", "failed_at", "free_cores_needed"),
         *("head", "key", "least", "owner", "priority", "shape", "tier"),
     )
 
@@ -46,6 +47,7 @@ class Lane:
         # What some host must have free, once that is worked out, and the cores among it.
         self.least: tuple[tuple[str, int], ...] | None = None
         self.free_cores_needed = 0
+        self.arena: Arena | None = None
 
     def __lt__(self, other: "Lane") -> bool:
         """A job that moves to another lane has an entry in both for a moment. Their order does not matter."""
@@ -141,7 +143,7 @@ class Queue:
         if self._version != cluster.version:
             self._version = cluster.version
             for lane in self.lanes.values():
-                lane.least, lane.free_cores_needed = None, 0
+                lane.least, lane.free_cores_needed, lane.arena = None, 0, None
         changed, self.changed = self.changed, {}
         if self._is_stale() or len(changed) > max(len(self.lanes) // 8, 4):
             self._ranked_ms = cluster.now_ms
@@ -159,6 +161,17 @@ class Queue:
             cluster.work_left -= 5 + len(self.ranked) // 2000
             if cluster.work_left < 0:
                 yield
+
+    def arenas(self) -> Steps[set[Arena]]:
+        """Of the ranked lanes."""
+        cluster = self._cluster
+        for lane in [lane for _, _, _, lane in self.ranked if lane.arena is None]:
+            lane.arena = lane.shape.arena(cluster)
+            cluster.work_left -= 5
+            if cluster.work_left < 0:
+                yield
+        cluster.work_left -= len(self.ranked) // 10
+        return {lane.arena for _, _, _, lane in self.ranked if lane.head and lane.arena}
 
     def rank_at_once(self) -> None:
         for _ in self.rank():

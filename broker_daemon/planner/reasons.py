@@ -5,11 +5,12 @@ from broker_daemon.model.needs import CPUS
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import Shortage, place_hierarchy, room_now
 from broker_daemon.planner.hierarchy import Hierarchy
-from broker_daemon.planner.limits import Scope
+from broker_daemon.planner.limits import JOBS, Scope
 from broker_daemon.planner.matcher import Match
+from broker_daemon.planner.refusals import asked_of_host, host_needs
 from broker_daemon.planner.requests import Share
 from broker_daemon.planner.shapes import Alternative, Shape
-from broker_daemon.planner.words import amount_of, amounts_of, counted, listed, number_of
+from broker_daemon.planner.words import amount_of, amounts_of, counted, free_amounts, listed, number_of
 
 _NAMES_SHOWN = 4
 
@@ -28,6 +29,8 @@ def host_names(cluster: Cluster, hosts: int) -> str:
 def full_level(shortage: Shortage) -> str:
     level, resource, amount = shortage
     diagram = level.diagrams[resource]
+    if resource == JOBS:
+        return f"It waits for room under {level.name}, which allows {amount_of(JOBS, diagram.capacity)}."
     verb = "has" if level.scope is Scope.SHARED else "allows"
     return (
         f"It needs {amount_of(resource, amount)}, but {level.name} {verb} "
@@ -53,17 +56,26 @@ def _busy_hosts(cluster: Cluster, shape: Shape, alternative: Alternative) -> str
         if place_hierarchy(Hierarchy(cluster, alternative, room), lambda _: None):
             return None
         if with_room or not matches:
-            request = f"The free cores do not make up {shape.needs.resources[0]}."
-            busy = (hosts & cluster.hosts.busy).bit_count()
-            if alternative.groups[0].cores is Share.ALL:
-                return f"{request} It needs whole hosts, and jobs run on {busy:,} of {usable}."
-            each = amount_of(CPUS, alternative.cores_on_a_host())
-            return f"{request} Of {usable}, {with_room.bit_count():,} could give {each} now."
+            request = f"What is free does not make up {shape.needs.resources[0]}."
+            return f"{request} {_free_for(cluster, alternative, hosts, with_room, usable)}"
     elif with_room or not matches:
         return None if with_room else "No open host can hold it."
     if shape.needs.exclusive:
         return f"It needs a host to itself, and jobs are running on {usable}."
     return _lacking(cluster, matches, usable)
+
+
+def _free_for(cluster: Cluster, alternative: Alternative, hosts: int, with_room: int, usable: str) -> str:
+    """What a hierarchical request could have now."""
+    group, needs = alternative.groups[0], alternative.needs
+    if group.cores is Share.ALL or needs.exclusive:
+        busy = (hosts & cluster.hosts.busy).bit_count()
+        return f"It needs whole hosts, and jobs run on {busy:,} of {usable}."
+    each = asked_of_host(host_needs(alternative))
+    if group.hosts is None and list(each) == [CPUS]:
+        cores = sum(cluster.hosts.by_number[number].free(CPUS) for number in members(with_room))
+        return f"Between them, {usable} could give {amount_of(CPUS, cores)} now."
+    return f"Of {usable}, {with_room.bit_count():,} could give {amounts_of(each)} now."
 
 
 def _lacking(cluster: Cluster, matches: list[Match], usable: str) -> str:
@@ -82,8 +94,9 @@ def _lacking(cluster: Cluster, matches: list[Match], usable: str) -> str:
         return f"It needs {amounts_of(consumed)} on one host, and none of {usable} has all of that free."
     free = {resource: cluster.hosts.free(resource).most(hosts) for resource in lacking}
     if hosts.bit_count() == 1:
-        return f"It needs {amounts_of(lacking)}, but {usable} has {amounts_of(free)} free."
-    return f"It needs {amounts_of(lacking)} on one host, but {usable} have at most {amounts_of(free)} free."
+        return f"It needs {amounts_of(lacking)}, but {usable} has {free_amounts(free)} free."
+    most = free_amounts(free, "at most ")
+    return f"It needs {amounts_of(lacking)} on one host, but {usable} have {most} free."
 
 
 def _matches(cluster: Cluster, alternative: Alternative) -> list[Match]:

@@ -106,6 +106,8 @@ def _group(text: str, condition: str | None, path: str) -> Group:
     levels = [_level(text, step) for step in steps]
     cores, gpus, hosts = (_innermost(levels, names) for names in (_CORE, _GPU, _HOST))
     names = [name.lower() for name, _ in levels]
+    if "cpu" in names and not _HOST.isdisjoint(names):
+        raise _bad(text, "a host has no level cpu: leave it out, and count all the cores on each host")
     for name in names:
         if name in _HOST | _GPU | _CORE:
             raise _bad(text, "the order of levels must be host attributes, host, gpu, core")

@@ -4,7 +4,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker_daemon.model.bitsets import union
-from broker_daemon.model.needs import CPUS, Needs, Resources
+from broker_daemon.model.needs import CPUS, GPUS, Needs, Resources
+from broker_daemon.planner.arenas import Arena
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hosts import Host
 from broker_daemon.planner.limits import Level, Pool
@@ -62,6 +63,15 @@ class Alternative:
         group = group or next(iter(self.groups), None)
         return group.cores if group and group.hosts and isinstance(group.cores, int) else self.needs.cpus
 
+    def hosts(self, cluster: Cluster) -> int:
+        """All that it might use."""
+        if not self.groups:
+            return self.matches(cluster, self.needs.cpus).hosts
+        return union(
+            self.matches(cluster, self.cores_on_a_host(group)).hosts & cluster.passing(group.condition)
+            for group in self.groups
+        )
+
     def matches(self, cluster: Cluster, cores: int) -> Matches:
         """The hosts that are large enough to give so many cores, and what each would be charged."""
         if self._version != cluster.version:
@@ -110,7 +120,7 @@ class Alternative:
 
 class Shape:
     __slots__ = (
-        *("alternatives", "can_run", "can_run_version", "fewest_cores"),
+        *("_arena", "_arena_version", "alternatives", "can_run", "can_run_version", "fewest_cores"),
         *("levels", "needs", "never", "never_version", "pools"),
     )
 
@@ -125,7 +135,17 @@ class Shape:
         # Answers that hold for one version of the cluster.
         self.can_run = False
         self.never: str | None = None
-        self.can_run_version = self.never_version = -1
+        self._arena: Arena | None = None
+        self.can_run_version = self.never_version = self._arena_version = -1
+
+    def arena(self, cluster: Cluster) -> Arena:
+        if self._arena is None or self._arena_version != cluster.version:
+            scarce = {asset.lower() for asset, _ in self.needs.assets}
+            scarce.update(GPUS for alternative in self.alternatives if alternative.needs.gpus)
+            scarce.update(pool.slot for pool in self.pools if pool.has_slots)
+            hosts = union(alternative.hosts(cluster) for alternative in self.alternatives)
+            self._arena, self._arena_version = cluster.arena(hosts, frozenset(scarce)), cluster.version
+        return self._arena
 
 
 class Placement(Struct, gc=False):

@@ -68,6 +68,9 @@ class Trials:
         )
         self._front = {job.job_id: (job, shape) for job, shape in islice(others, FRONT_JOBS)}
         self.is_whole_queue = next(others, None) is None
+        for job, shape in scheduler.blocked:  # one of another arena may be far back
+            if self._queue.jobs.get(job.job_id) is job and not (subject and subject.job_id == job.job_id):
+                self._front[job.job_id] = job, shape
 
     def like_jobs_before(self, job: Waiting) -> int:
         lane = self._queue.lanes.get(lane_key(job))

@@ -95,6 +95,24 @@ def test_a_cap_and_a_licence_are_named():
     assert said(site.why("licence")) == "It needs 1 matlab, but the site has 1, with 1 in use."
 
 
+def test_a_cap_on_jobs_and_full_hosts_read_plainly():
+    site = two_switches(user_caps={"bob": {"jobs": 4}})
+    site.submit("array", owner="bob", cpus=4, memory=1024, count=5, time=100)
+    assert said(site.why("array")).startswith(
+        "It waits for room under the cap of user bob, which allows 4 running jobs."
+    )
+    assert said(site.dry_run(memory=3073, time=100)) == (
+        "It needs 1 core and 3.1G of memory on one host, but the 4 hosts that it may use have "
+        "no cores and at most 3G of memory free."
+    )
+
+
+def test_cores_that_may_lie_anywhere_are_added_up():
+    site = two_switches()
+    site.submit("running", cpus=3, count=2, time=100)
+    assert "the 4 hosts that it may use could give 10 cores now" in said(site.dry_run(resources="/core=11"))
+
+
 def test_hosts_that_are_down_are_named():
     site = Planning().host("gpu1", gpus=1, is_open=False).host("plain")
     assert said(site.dry_run(gpus=1)) == "It needs hosts that are down or drained: gpu1. See `broker hosts`."
