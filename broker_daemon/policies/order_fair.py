@@ -18,18 +18,21 @@ from broker_daemon.policies.shares import Accounts, FairShare, Holding, factor_f
 from broker_daemon.protocol.shares import Shares
 
 # A key is one of these ranks, plus a fraction that orders the jobs within it.
-GUEST, LATE, QUICK, OVERDUE, ORDINARY, YIELDING = range(6)
+GUEST, URGENT, LATE, QUICK, OVERDUE, ORDINARY, YIELDING = range(7)
 
-HEAD_START_S = 8 * 3600  # added to each wait, so that the guess decides among new jobs
+HEAD_START_S = 18 * 3600  # added to each wait, so that the guess decides among new jobs
 # Cores that are kept idle for a wide job are wasted, so waiting beside them counts for much more.
 # Not so for a job whose limit alone could keep the wide one waiting past the patience.
-READY_AFTER_GUESSES = 0.25
+READY_AFTER_GUESSES = 0.1
 READY_BONUS = 1000
 QUICK_AFTER_GUESSES = 30
-LATE_AFTER_PATIENCES = 1.2
+URGENT_AFTER_GUESSES = 400
+LATE_AFTER_PATIENCES = 1.15
 # Overdue jobs pack better if those that fit go first, and if wide ones follow each other.
-FITTING_BONUS = 1.3
-WIDTH_BONUS = 2
+FITTING_BONUS = 1.4
+WIDTH_BONUS = 1.5
+BACKFILL_WAIT_BONUS = 1.5
+LIKE_JOB_RUNS_FACTOR = 2.5  # on a guess: jobs that fail at once are seldom found running
 FACTOR_LIFE_MS = 600_000  # usage moves slowly, except at the user's own starts and ends
 
 ShareTable = dict[str, Annotated[float, Meta(ge=0.001, le=1000)]]
@@ -52,7 +55,7 @@ class _Claimant(Struct, gc=False):
     tasks: int = 0
     factor: float = 1.0
     guesses_s: dict[Needs, float] = {}
-    stale_ms: int = 0  # when `factor` and `guesses_s` must be worked out again
+    stale_ms: int = 0  # when `factor` must be worked out again
 
 
 class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
@@ -75,8 +78,10 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         self._floods = Floods(self._shares.users)
         self._asked_cpu_s = 0  # by all that waits
         self._held = Holding()
+        self._running: dict[tuple[str, Needs], int] = {}  # tasks, by owner and request
         self._cpus = self._gpus = 0
         self._patience_s = 0.0
+        self._flood_late_s = 0.0  # the wait after which a flood no longer yields
         self._surveyed_ms: int | None = None  # when the patience was worked out
 
     @property
@@ -94,12 +99,15 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
             and named_limit_s(job.needs) is not None  # or the job that it passes could wait for ever
         )
         floods = self._floods
-        if floods.bulk_owners and floods.is_guest(job.owner, job.cores):
+        if job.owner in floods.bulk_owners:
+            if wait_s <= self._flood_late_s and floods.must_yield(job.owner, self._held.cpus, self._cpus):
+                return YIELDING + 1 - claimant.factor / 2
+        elif floods.bulk_owners and floods.is_guest(job.owner, job.cores):
             return GUEST + 1 - claimant.factor / 2
+        elif fits and wait_s > URGENT_AFTER_GUESSES * guess_s:
+            return URGENT + guess_s / (guess_s + HEAD_START_S)
         if wait_s > LATE_AFTER_PATIENCES * self._patience_s:
             return LATE + self._overdue_fraction(job, wait_s, fits)
-        if floods.bulk_owners and floods.must_yield(job.owner, self._held.cpus, self._cpus):
-            return YIELDING + 1 - claimant.factor / 2
         if fits and wait_s > QUICK_AFTER_GUESSES * guess_s:
             return QUICK + guess_s / (guess_s + HEAD_START_S)
         if wait_s > self._patience_s:
@@ -114,7 +122,9 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
             self._survey(now_ms)
         claimant, guess_s = self._standing(job, now_ms)
         yields = self._floods.must_yield(job.owner, self._held.cpus, self._cpus)
-        return yields + 1 / (2 + math.sqrt(job.cores) * claimant.factor / guess_s)
+        patiences = max(now_ms - job.submitted_ms, 0) / 1000 / self._patience_s
+        worth = math.sqrt(job.cores) * (1 + BACKFILL_WAIT_BONUS * patiences)
+        return yields + 1 / (2 + worth * claimant.factor / guess_s)
 
     def resized(self, capacity: Resources, now_ms: int) -> None:
         self._shares.users.capacity = self._shares.groups.capacity = dict(capacity)
@@ -135,12 +145,16 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
 
     def started(self, booking: Booking, now_ms: int) -> None:
         self._charge(booking, +1, now_ms)
+        if claimant := self._claimants.get(booking.owner):
+            claimant.guesses_s.pop(booking.needs, None)
 
     def ended(self, booking: Booking, now_ms: int) -> None:
         held_cpus, run_s = self._held.cpus, max(0, now_ms - booking.start_ms) / 1000
         self._charge(booking, -1, now_ms)
         self._guesses.learn(booking.owner, booking.needs, run_s)
         self._backlog.learn(held_cpus - self._held.cpus, booking.needs, run_s)
+        if claimant := self._claimants.get(booking.owner):
+            claimant.guesses_s.clear()
 
     def shares(self, now_ms: int) -> Shares:
         users, groups = self._shares
@@ -164,6 +178,9 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         self._held.add(booking, sign)
         self._shares.charge(booking, sign, now_ms)
         self._floods.charge(booking.owner, self._held.cpus - held_cpus, self._cpus)
+        kind = booking.owner, booking.needs
+        if tasks := self._running.pop(kind, 0) + sign:
+            self._running[kind] = tasks
         if booking.owner in self._claimants:
             self._claimants[booking.owner].stale_ms = 0
 
@@ -171,11 +188,15 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         claimant = self._claimants.get(job.owner) or _Claimant(job.groups)  # a dry run is not queued
         if now_ms >= claimant.stale_ms:
             claimant.factor = factor_for(self._shares.load(job.owner, claimant.groups, now_ms))
-            claimant.guesses_s.clear()
             claimant.stale_ms = now_ms + FACTOR_LIFE_MS
         guess_s = claimant.guesses_s.get(job.needs)
         if guess_s is None:
-            guess_s = claimant.guesses_s[job.needs] = self._guesses.guess_s(job.owner, job.needs)
+            guess_s = self._guesses.guess_s(job.owner, job.needs)
+            if (job.owner, job.needs) in self._running:
+                guess_s *= LIKE_JOB_RUNS_FACTOR
+            if len(claimant.guesses_s) > 2 * claimant.tasks:
+                claimant.guesses_s.clear()  # of dry runs, and of jobs that were cancelled
+            claimant.guesses_s[job.needs] = guess_s
         return claimant, guess_s
 
     def _overdue_fraction(self, job: Waiting, wait_s: float, fits: bool) -> float:
@@ -187,6 +208,11 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         self._patience_s = self._backlog.patience_s(
             self._asked_cpu_s, self._cpus, self._max_patience_s, now_ms
         )
+        if self._floods.bulk_owners:
+            # A flood that takes longer than `max_patience` to drain is late by its own doing.
+            self._floods.peak_cpu_s = max(self._floods.peak_cpu_s, self._asked_cpu_s)
+            allowance_s = self._backlog.allowance_s(self._floods.peak_cpu_s)
+            self._flood_late_s = LATE_AFTER_PATIENCES * max(self._patience_s, allowance_s)
         if self._floods.is_stale(len(self._claimants), now_ms):
             load = self._shares.load
             loads = {owner: load(owner, each.groups, now_ms) for owner, each in self._claimants.items()}

@@ -11,14 +11,16 @@ from broker_daemon.planner.requests import time_limits_s
 
 ENDLESS_S = 86400  # stands in for the limit of a job that has none
 SHORTEST_RUN_S = 10
-NEWEST_RUN_WEIGHT = 0.5
-# The limit keeps a say in a guess, since a few quick failures promise little about the next run.
-LIMIT_WEIGHT = 0.1
-OTHER_JOBS_WEIGHT = 0.2  # a user whose jobs have just been failing is likely to fail again
+# A guess rises faster than it falls, since a few quick failures promise little about the next run.
+LONGER_RUN_WEIGHT, SHORTER_RUN_WEIGHT = 0.65, 0.45
+OTHER_SIZES_WEIGHT = 0.25
+OTHER_JOBS_WEIGHT = 0.4  # a user whose jobs have just been failing is likely to fail again
 MAX_HABITS = 20_000
 
 BACKLOG_HALF_LIFE_MS = 90 * 86400 * 1000
-PART_OF_BACKLOG = 0.8
+PART_OF_BACKLOG = 0.75
+# When the site is far behind, packing matters most, and overdue jobs pack best.
+PART_LOST_AT_PEAK = 0.2
 SHORTEST_GRACE_S, LONGEST_GRACE_S = 600, 6 * 3600
 
 Kind = tuple[str, int, int]  # owner, limit and cores, where 0 is any
@@ -35,7 +37,7 @@ def limit_of(needs: Needs) -> int:
 
 
 class Guesses:
-    """Run times, as geometric means in which each run counts as much as all before it."""
+    """Run times, as geometric means in which each run counts about as much as all before it."""
 
     def __init__(self, habits: Iterable[Habit] = ()) -> None:
         self._log_runs = OrderedDict(habits)
@@ -43,17 +45,18 @@ class Guesses:
     def guess_s(self, owner: str, needs: Needs) -> float:
         limit_s, log_runs = limit_of(needs), self._log_runs
         log_limit = math.log(limit_s)
-        # No run counts as shorter than `SHORTEST_RUN_S`, so no logarithm is zero.
-        guess = log_runs.get((owner, limit_s, needs.cpus)) or log_runs.get((owner, limit_s, 0)) or log_limit
+        any_size = log_runs.get((owner, limit_s, 0), log_limit)
+        guess = log_runs.get((owner, limit_s, needs.cpus), any_size)
+        guess += OTHER_SIZES_WEIGHT * (any_size - guess)
         guess += OTHER_JOBS_WEIGHT * (min(log_runs.get((owner, 0, 0), guess), log_limit) - guess)
-        guess += LIMIT_WEIGHT * (log_limit - guess)
         return min(limit_s, math.exp(guess))
 
     def learn(self, owner: str, needs: Needs, run_s: float) -> None:
         limit_s, newest = limit_of(needs), math.log(max(run_s, SHORTEST_RUN_S))
         for kind in (owner, limit_s, needs.cpus), (owner, limit_s, 0), (owner, 0, 0):
             before = self._log_runs.pop(kind, newest)
-            self._log_runs[kind] = before + NEWEST_RUN_WEIGHT * (newest - before)
+            weight = LONGER_RUN_WEIGHT if newest > before else SHORTER_RUN_WEIGHT
+            self._log_runs[kind] = before + weight * (newest - before)
         while len(self._log_runs) > MAX_HABITS:
             self._log_runs.popitem(last=False)
 
@@ -89,8 +92,13 @@ class Backlog(Struct):
             self.used_cpu_s = max(1.0, self.used_cpu_s * kept)
             self.at_ms = now_ms
         self.site_cpus = max(self.site_cpus, open_cpus, 1)
-        scale = PART_OF_BACKLOG * self.used_cpu_s / self.asked_cpu_s / self.site_cpus
+        scale = self.allowance_s(1)
         # The peak is capped too, or one huge array, even if cancelled, would be remembered for years.
         self.peak_cpu_s = min(max(self.peak_cpu_s, waiting_cpu_s), longest_s / scale)
         grace_s = min(max(self.typical_run_s, SHORTEST_GRACE_S), LONGEST_GRACE_S)
-        return min(grace_s + scale * self.peak_cpu_s, longest_s)
+        backlog_cpu_s = self.peak_cpu_s - PART_LOST_AT_PEAK * min(waiting_cpu_s, self.peak_cpu_s)
+        return min(grace_s + scale * backlog_cpu_s, longest_s)
+
+    def allowance_s(self, waiting_cpu_s: float) -> float:
+        """Most of the time that a queue which asks for so much takes to drain."""
+        return PART_OF_BACKLOG * waiting_cpu_s * self.used_cpu_s / self.asked_cpu_s / self.site_cpus

@@ -126,14 +126,20 @@ class FairShare(NamedTuple):
     groups: Accounts
 
     def load(self, owner: str, groups: tuple[str, ...], now_ms: int) -> float:
-        """The mean of the user's load and the group's. A user with no group is a group of one."""
-        own = self.users.load(owner, now_ms)
-        return (own + self.groups.load(self._charged(groups), now_ms)) / 2 if groups else own
+        """The mean of the user's load and the group's. The group's shares multiply those of its members."""
+        own, group = self.users.load(owner, now_ms), self._charged(owner, groups)
+        if group is None:
+            return own
+        return (own / self.groups.shares.get(group, 1) + self.groups.load(group, now_ms)) / 2
 
     def charge(self, booking: Booking, sign: int, now_ms: int) -> None:
         self.users.charge(booking.owner, booking, sign, now_ms)
-        if booking.groups:
-            self.groups.charge(self._charged(booking.groups), booking, sign, now_ms)
+        if group := self._charged(booking.owner, booking.groups):
+            self.groups.charge(group, booking, sign, now_ms)
 
-    def _charged(self, groups: tuple[str, ...]) -> str:
-        return next((group for group in groups if group in self.groups.shares), groups[0])
+    def _charged(self, owner: str, groups: tuple[str, ...]) -> str | None:
+        """Linux gives a user a group of their own name, which would only water down the user's shares."""
+        for group in groups:
+            if group in self.groups.shares:
+                return group
+        return groups[0] if groups and groups[0] != owner else None

@@ -96,3 +96,41 @@ def test_old_use_counts_less_than_new():
     history = [job("old", cpus=3, **ANN), job("new", at=20 * HOUR, **BOB)]
     assert next_after(history, ANN, BOB) == "bob"
     assert next_after(history, BOB, ANN, half_life="4h") == "ann"
+
+
+def part_of_first(jobs, count, user, **parameters):
+    start = starts(jobs, cpus=8, **parameters)
+    first = sorted(jobs, key=lambda each: start[each.id])[:count]
+    return sum(each.user == user for each in first) / count
+
+
+def two_floods(run=2 * HOUR, bob_at=1, bob_run=None, **groups):
+    floods = [("ann", 0, run), ("bob", bob_at, bob_run or run)]
+    return [
+        job(f"{user}{n}", at, run_s, user=user, group=groups.get(user))
+        for user, at, run_s in floods
+        for n in range(500)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("groups", "shares", "part"),
+    [
+        ({}, {}, 0.5),
+        ({"ann": "ann", "bob": "bob"}, {"user_shares": {"bob": 3}}, 0.75),
+        ({"ann": "users", "bob": "users"}, {"user_shares": {"bob": 3}}, 0.75),
+        ({"ann": "biology", "bob": "physics"}, {"group_shares": {"physics": 3}}, 0.75),
+    ],
+)
+def test_two_floods_divide_the_site_by_their_shares(groups, shares, part):
+    assert part_of_first(two_floods(**groups), 500, "bob", **shares) == pytest.approx(part, abs=0.03)
+
+
+def test_a_flood_of_long_jobs_gets_as_much_of_the_site_as_one_of_short_jobs():
+    assert part_of_first(two_floods(bob_run=8 * HOUR), 500, "bob") == pytest.approx(0.2, abs=0.03)
+
+
+def test_a_flood_that_has_outlasted_the_patience_still_shares_with_a_new_one():
+    start = starts(two_floods(run=8 * HOUR, bob_at=10 * DAY), cpus=8)  # 21 days each
+    assert start["bob0"] <= 10 * DAY + 8 * HOUR
+    assert start["bob100"] < 19 * DAY
