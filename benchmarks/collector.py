@@ -4,6 +4,7 @@
 
 Both get the same fleet of ads from a Python client over TCP. Ours is a real `broker up`, whose
 memory includes its MQTT server and agent. Matchmaking is timed in this process, beside `classad2`.
+For a short run give `--hosts 10000`: HTCondor needs many minutes and 3 GB for 100,000 real ads.
 """
 
 import argparse
@@ -35,7 +36,6 @@ from broker_daemon.protocol.topics import from_topic
 
 MATCHED_HOSTS = 10_000
 JOBS = 30
-QUICK_HOSTS = {"small": 10_000, "real": 100_000}
 
 
 class BrokerClient:
@@ -142,9 +142,6 @@ def main():
         "--ad", type=Path, help="a real slot ad, from condor_status -long; else only small ads"
     )
     parser.add_argument("--hosts", type=int, nargs="*", default=[10_000, 100_000], help="sizes of fleet")
-    parser.add_argument(
-        "--quick", action="store_true", help="in about two minutes: 100,000 real ads, 10,000 small ones"
-    )
     parser.add_argument("--only", choices=["small", "real"], help="just this size of ad")
     parser.add_argument(
         "--htcondor-prefix",
@@ -160,7 +157,7 @@ def main():
     for size, model in models.items():
         if options.only not in (None, size):
             continue
-        for hosts in [QUICK_HOSTS[size]] if options.quick else options.hosts:
+        for hosts in options.hosts:
             theirs = measure_htcondor(options.htcondor_prefix, model, hosts) if has_peer else {}
             report(f"{hosts:,} ads of {len(model)} attributes", measure_broker(model, hosts), theirs)
         report(f"One job, {MATCHED_HOSTS:,} {size} hosts", *measure_matching(model))

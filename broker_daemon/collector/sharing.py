@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from broker_daemon.classad import ClassAdError, is_wrapped, value_from_json
-from broker_daemon.classad.values import INT_MAX, INT_MIN
+from broker_daemon.classad.values import INT_MAX, INT_MIN, is_text
 from broker_daemon.collector.ad import Ad, Shape, Stored
 from broker_daemon.collector.budget import Budget
 from broker_daemon.model.errors import BrokerError, Code
@@ -74,7 +74,7 @@ class Sharing:
         return list(map(self._pool.setdefault, values, values))
 
     def _admit(self, name: str, stored: str | bytes, sent: Any, budget: Budget) -> Stored:
-        if isinstance(stored, bytes) or is_wrapped(stored):
+        if isinstance(stored, bytes) or is_wrapped(stored) or not is_text(stored):
             is_data = isinstance(stored, bytes) and b"/Expr(" not in stored
             budget.left -= len(stored) // 8 if is_data else len(stored)
             _check_value(name, sent)

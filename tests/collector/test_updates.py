@@ -294,3 +294,11 @@ def test_a_crash_does_not_undo_a_removal():
     site.remove(name="a")
     site.restart(crash=True)
     assert site.names() == ["b"]
+
+
+def test_a_string_that_no_expression_could_read_is_refused():
+    site = Collector()
+    site.host("n1")
+    with pytest.raises(BrokerError, match="Memory"):
+        site.merge({"Name": "n1", "Memory": "\0"}, "host.n1")
+    assert site.ad("n1")["Memory"] == 4096
