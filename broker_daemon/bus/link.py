@@ -12,6 +12,7 @@ from typing import Any
 import aiomqtt
 
 from broker_daemon.bus import MAX_PACKET_BYTES, MAX_UNSENT_BYTES, OnMessage, deliver, log
+from broker_daemon.bus.reading import Sieve
 from broker_daemon.config.login import Login
 from broker_daemon.model.errors import BrokerError, Code
 
@@ -29,7 +30,7 @@ class LoginRefused(BrokerError):
 
 
 class Link(aiomqtt.Client):
-    """An aiomqtt client whose messages go straight to and from paho, which it wraps.
+    """An aiomqtt client whose messages go straight to paho, which it wraps, and come from the socket.
 
     aiomqtt spends a task and three turns of the loop on each message, and queues inbound ones
     without bound. Here they are handled as they are read, so TCP slows a sender that is too fast.
@@ -51,6 +52,8 @@ class Link(aiomqtt.Client):
         )
         self._client.connect_timeout = CONNECT_TIMEOUT_S
         self._client.disable_logger()
+        sieve = Sieve(self._client._sock_recv, self._hear, self._read_again)
+        self._client._sock_recv = sieve.recv  # type: ignore[method-assign, assignment]
         self._login = login
         self._receiver = on_message
         self._unsent: deque[int] = deque()
@@ -124,9 +127,12 @@ class Link(aiomqtt.Client):
         if not self._disconnected.done():
             self._disconnected.set_result(None)
 
-    def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
-        if not message.retain and not self._is_closed:
-            deliver(self._receiver, message.topic, message.payload)
+    def _hear(self, topic: str, payload: bytes) -> None:
+        if not self._is_closed:
+            deliver(self._receiver, topic, payload)
+
+    def _read_again(self) -> None:
+        self._loop.call_soon(self._client.loop_read)
 
     def _on_publish(self, *_: Any) -> None:
         self._unsent_bytes -= self._unsent.popleft()
