@@ -11,7 +11,9 @@ from broker_daemon.config.files import load_toml
 from broker_daemon.config.login import SYSTEM_FOLDER
 from broker_daemon.config.policies import PolicySettings, build_chains, build_order
 from broker_daemon.core.delegation.settings import DelegationSettings, PeerSettings
+from broker_daemon.core.records import Snapshot
 from broker_daemon.core.settings import JobSettings, SiteSettings
+from broker_daemon.core.site import Site
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.principals import checked_name
 from broker_daemon.model.units import parse_duration_s
@@ -84,7 +86,7 @@ def load_daemon_config(path: Path) -> DaemonConfig:
     """Relative paths in the file start from its folder."""
     config, folder = load_toml(path, DaemonConfig), path.absolute().parent
     try:
-        config.site_settings("trial")
+        Site(config.site_settings("trial"), Snapshot(), 0)  # some tables are judged only as they are used
     except BrokerError as error:
         raise BrokerError(f"{path}: {error}") from None
     return replace(

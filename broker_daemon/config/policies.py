@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from broker_daemon.config.plugins import Guarded
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.spelling import did_you_mean, quoted
 from broker_daemon.planner.order import QueueOrder
@@ -73,9 +74,10 @@ def _build(kind: str, built_in: Mapping[str, Any], choice: Choice) -> tuple[str,
             f"The {kind} policy {name} has no parameter {quoted(key)}.{did_you_mean(key, fields or ())}"
         )
     try:
-        return name, factory(**parameters) if fields is None else msgspec.convert(parameters, factory)
-    except (BrokerError, TypeError, ValueError) as error:
+        policy = factory(**parameters) if fields is None else msgspec.convert(parameters, factory)
+    except Exception as error:
         raise BrokerError(f"In the {kind} policy {name}: {error}") from None
+    return name, policy if name in built_in else Guarded(name, policy)
 
 
 def _from_entry_point(kind: str, name: str, built_in: Mapping[str, Any]) -> Any:

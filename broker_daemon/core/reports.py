@@ -1,6 +1,11 @@
 """What hosts report, and their silence. The rules are in `protocol.agents`."""
 
+from itertools import islice
+
+from msgspec.structs import replace
+
 from broker_daemon.core.attempts import RESTORED, STOP_CAUSES, Attempts, attempt_of
+from broker_daemon.core.descriptions import MAX_AMOUNT
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.roster import Host, Roster
 from broker_daemon.core.state import SiteState
@@ -15,6 +20,34 @@ from broker_daemon.protocol.envelope import Empty
 # Two agents under one name must not take the host from each other by turns.
 TAKEOVER_SILENCE_MS = 2500 * HEARTBEAT_S
 _NOBODY = ""
+_LONGEST_MESSAGE = 2000
+_MOST_STRAYS = 10_000  # on one host
+_MOST_USED = 2**50  # milliseconds, or KiB
+
+
+def _bounded_exit(ended: Exit) -> Exit:
+    """A host repeats its report until it is taken in, so nonsense in it is cut to size and not refused."""
+    outcome = ended.outcome
+    ended.outcome = replace(
+        outcome,
+        exit_code=outcome.exit_code and _within(outcome.exit_code, -(2**31), 2**31),
+        signal=outcome.signal and _within(outcome.signal, 0, 255),
+        message=outcome.message and outcome.message[:_LONGEST_MESSAGE],
+        cpu_ms=_within(outcome.cpu_ms, 0, _MOST_USED),
+        peak_memory_kb=_within(outcome.peak_memory_kb, 0, _MOST_USED),
+    )
+    return ended
+
+
+def _bounded_stray(stray: Running) -> Running:
+    resources = {name: min(amount, MAX_AMOUNT) for name, amount in stray.resources.items() if amount > 0}
+    return replace(
+        stray, resources=resources, time_limit_s=stray.time_limit_s and min(stray.time_limit_s, MAX_AMOUNT)
+    )
+
+
+def _within(number: int, lowest: int, highest: int) -> int:
+    return min(max(number, lowest), highest)
 
 
 class Reports:
@@ -69,7 +102,7 @@ class Reports:
         if self._state.is_forgotten(ended.attempt):
             self._left.setdefault(ended.attempt, set()).add(host.name)
         if ended.attempt in host.tasks:
-            self._attempts.exited(host, ended)
+            self._attempts.exited(host, _bounded_exit(ended))
         elif ended.attempt in host.strays:
             self._planner.release(host.strays.pop(ended.attempt), self._state.now_ms)
             self._roster.save_strays(host)
@@ -113,9 +146,9 @@ class Reports:
                 self._roster.orders(host).limits.append((attempt.id, attempt.time_limit_s or 0))
         for attempt_id in host.strays.keys() - by_attempt.keys():
             self._planner.release(host.strays.pop(attempt_id), self._state.now_ms)
-        for stray in by_attempt.values():
+        for stray in islice(by_attempt.values(), _MOST_STRAYS):
             if host.name not in self._left.get(stray.attempt, ()):
-                self._meet_stray(host, stray)
+                self._meet_stray(host, _bounded_stray(stray))
         self._roster.save_strays(host)
         if host.unhealthy != report.unhealthy:
             host.unhealthy = report.unhealthy

@@ -1,13 +1,12 @@
 """Requests that wait for a turn. Each login has its own bounded queue, and the queues take turns."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Raw
 
 from broker_daemon.config.daemon import RequestLimits
 from broker_daemon.daemon.outbox import Address, Outbox
@@ -31,9 +30,20 @@ TURN_BUDGET = 500
 _BYTES_PER_UNIT = 4096
 _FAIR_SLICE = 25
 _SMALL = {jobs.OFFER, ads.UPDATE, ads.MERGE, agents.REPORT, agents.CALL_RESULT, peers.ASK, peers.TELL}
-_MEDIUM = {jobs.WAIT, jobs.SHOW_JOB, agents.CALL, peers.CALL_GRANTED}
+_MEDIUM = {agents.CALL, peers.CALL_GRANTED}
+_BY_ID = {jobs.WAIT, jobs.SHOW_JOB}
+_BYTES_PER_ID = 16
 _SCANNING = 200  # any other request may have to look at every job, host or ad
 MAX_TOTAL_BYTES = 512 * 2**20
+MAX_WAITING_COST = 2500 * _SCANNING  # of one login
+
+# Those costs are guesses. After a turn this long, whoever asked most in it gets one slice a turn for a while.
+SLOW_TURN_S = 0.15
+_SLOWED_S = 5
+# Refusals on arrival take no turns. Past this many units in a second, a login is shut out:
+# its messages go unread and its queue waits, so that the daemon reads faster than it can send.
+REFUSAL_BUDGET = 2000
+_REFUSING = 20
 
 _decode_batch = msgspec.json.Decoder(list[Envelope]).decode
 
@@ -41,13 +51,22 @@ _decode_batch = msgspec.json.Decoder(list[Envelope]).decode
 class Received(NamedTuple):
     address: Address
     operation: Operation[Any, Any]
-    payload: bytes | Raw
+    payload: bytes
+    cost: int
+
+
+def _cost(operation: Operation[Any, Any], payload: bytes) -> int:
+    if operation in _BY_ID and b"_[" not in payload:  # no range of tasks
+        return 5 + len(payload) // _BYTES_PER_ID
+    base = 1 if operation in _SMALL else 5 if operation in _MEDIUM else _SCANNING
+    return base + len(payload) // _BYTES_PER_UNIT
 
 
 @dataclass(slots=True)
 class _Queue:
     waiting: deque[Received] = field(default_factory=deque)
     size: int = 0  # bytes
+    cost: int = 0
 
 
 class Inbox:
@@ -59,38 +78,57 @@ class Inbox:
         self._size = 0
         self._second = 0
         self._taken: dict[Principal, int] = {}  # in this second
+        self._refused: Counter[Principal] = Counter()  # likewise, in units
+        self._unread: tuple[str, ...] = ()  # how the topics begin of those who are past their refusals
+        self._costs: Counter[Principal] = Counter()  # in the latest turn
+        self._slowed_until: dict[Principal, float] = {}
 
     def receive(self, topic: str, payload: bytes) -> None:
+        if self._unread:
+            self._note_second()
+            if topic.startswith(self._unread):
+                return
         try:
             origin = parse_origin(topic)
         except BrokerError:
             return  # no login has that name, so nobody could read a reply
         if origin.operation == "acl/proof":
             return
+        self._note_second()
         address = Address(origin.principal, (origin.client or "")[:MAX_REQUEST_ID_LENGTH], origin.request_id)
         try:
             _check_size(origin, payload)
             if origin.operation == BATCH:
-                for envelope in _opened(payload):
-                    self._add(Address(*address[:2], envelope.id, True), envelope.operation, envelope.body)
+                self._add_batch(address, payload)
             else:
                 self._add(address, origin.operation, payload)
         except BrokerError as error:
-            self._outbox.refuse(address, error)
+            self._refuse(address, error, len(payload))
+        if self._is_past_refusals(origin.principal):
+            self._unread += ("/".join([*topic.split("/")[:5], ""]),)
         self._on_arrival()
 
     def take(self) -> list[Received]:
         """One turn's requests, in each login's own order."""
-        if self._second != int(time.monotonic()):
-            self._second, self._taken = int(time.monotonic()), {}
+        self._note_second()
         taken: list[Received] = []
-        budget = TURN_BUDGET
+        slowed: dict[Principal, _Queue] = {}
+        budget, self._costs = TURN_BUDGET, Counter()
         while budget > 0 and (principal := self._next_login()):
             queue = self._queues.pop(principal)
-            budget -= self._take_slice(principal, queue, taken)
-            if queue.waiting:
-                self._queues[principal] = queue  # at the back
+            cost = self._take_slice(principal, queue, taken)
+            budget -= cost
+            self._costs[principal] += cost
+            if queue.waiting:  # it goes to the back
+                is_slowed = self._slowed_until.get(principal, 0) > time.monotonic()
+                (slowed if is_slowed else self._queues)[principal] = queue
+        self._queues |= slowed
         return taken
+
+    def note_work(self, cpu_s: float) -> None:
+        """What the requests that were last taken really cost."""
+        if cpu_s > SLOW_TURN_S and self._costs:
+            self._slowed_until[self._costs.most_common(1)[0][0]] = time.monotonic() + _SLOWED_S
 
     def wait_s(self) -> float | None:
         """How soon `take` has something, or None if nothing waits."""
@@ -98,27 +136,44 @@ class Inbox:
             return None
         return 0 if self._next_login() else max(0.0, self._second + 1 - time.monotonic())
 
+    def _note_second(self) -> None:
+        if self._second != int(time.monotonic()):
+            self._second, self._taken, self._refused, self._unread = int(time.monotonic()), {}, Counter(), ()
+
     def _next_login(self) -> Principal | None:
-        return next(
-            (each for each in self._queues if self._taken.get(each, 0) < self.limits.requests_per_s), None
-        )
+        for each in self._queues:
+            if self._taken.get(each, 0) < self.limits.requests_per_s and not self._is_past_refusals(each):
+                return each
+        return None
 
     def _take_slice(self, principal: Principal, queue: _Queue, taken: list[Received]) -> int:
         cost, count = 0, self._taken.get(principal, 0)
         while queue.waiting and cost < _FAIR_SLICE and count < self.limits.requests_per_s:
             received = queue.waiting.popleft()
-            size, operation = len(received.payload), received.operation
-            queue.size -= size
-            self._size -= size
-            cost += size // _BYTES_PER_UNIT + (
-                1 if operation in _SMALL else 5 if operation in _MEDIUM else _SCANNING
-            )
+            queue.size -= len(received.payload)
+            self._size -= len(received.payload)
+            queue.cost -= received.cost
+            cost += received.cost
             count += 1
             taken.append(received)
         self._taken[principal] = count
         return cost
 
-    def _add(self, address: Address, name: str, payload: bytes | Raw) -> None:
+    def _add_batch(self, address: Address, payload: bytes) -> None:
+        for envelope in _opened(payload):
+            if not self._is_past_refusals(address.principal):
+                body = bytes(envelope.body)  # a view would keep the whole batch in memory, uncounted
+                self._add(Address(*address[:2], envelope.id, True), envelope.operation, body)
+
+    def _refuse(self, address: Address, error: BrokerError, size: int) -> None:
+        self._outbox.refuse(address, error)
+        is_cheap = address.batched and error.code is Code.BUSY  # it shares a reply, and suggests no spelling
+        self._refused[address.principal] += (1 if is_cheap else _REFUSING) + size // _BYTES_PER_UNIT
+
+    def _is_past_refusals(self, principal: Principal) -> bool:
+        return self._refused.get(principal, 0) >= REFUSAL_BUDGET
+
+    def _add(self, address: Address, name: str, payload: bytes) -> None:
         queue = self._queues.get(address.principal) or _Queue()
         try:
             operation = operation_named(name)
@@ -127,9 +182,11 @@ class Inbox:
                     "Too many of your requests are waiting. Slow down, and send it again.", Code.BUSY
                 )
         except BrokerError as error:
-            self._outbox.refuse(address, error)
+            self._refuse(address, error, len(payload))
             return
-        queue.waiting.append(Received(address, operation, payload))
+        received = Received(address, operation, payload, _cost(operation, payload))
+        queue.waiting.append(received)
+        queue.cost += received.cost
         queue.size += len(payload)
         self._size += len(payload)
         self._queues[address.principal] = queue
@@ -137,6 +194,7 @@ class Inbox:
     def _is_full(self, queue: _Queue, size: int) -> bool:
         return (
             len(queue.waiting) >= self.limits.waiting_requests
+            or queue.cost >= MAX_WAITING_COST
             or queue.size + size > self.limits.waiting_mb << 20
             or self._size + size > MAX_TOTAL_BYTES
         )

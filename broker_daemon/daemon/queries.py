@@ -56,7 +56,7 @@ class Queries:
         """One row, also for a range of tasks: it then shows the worst of them."""
         if not chosen:
             return viewer.job(job, None if job.spec.array else self._lookups.task(job.id, 0))
-        rows = [viewer.task(job, task) for task in self._lookups.tasks(job.id, chosen)]
+        rows = [viewer.task(job, task) for task in self._lookups.worst_tasks(job.id, chosen)]
         rows += viewer.unrecorded(job, chosen)
         worst = min(rows, key=lambda row: (row.state is State.SUCCEEDED, row.state is State.CANCELLED))
         return msgspec.structs.replace(worst, id=str(Selector(job.id, chosen)))

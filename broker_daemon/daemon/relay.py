@@ -16,11 +16,13 @@ from broker_daemon.model.jobs import ENDED, Job, Loan, State, Task
 from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.agents import CALLS_CHANNEL, CallResult, JobCall, RelayedCall
+from broker_daemon.protocol.calls import ReadOutput
 from broker_daemon.protocol.peers import GrantCall
 from broker_daemon.store.lookups import Lookups
 
 RESULT_TIMEOUT_S = 10
 MAX_OPEN_CALLS = 5000  # for one login
+_READ_OUTPUT = ReadOutput.__struct_config__.tag
 
 
 class _OpenCall(NamedTuple):
@@ -82,6 +84,11 @@ class Relay:
                 raise BrokerError(f"Job {job.id} did not come with that grant.", Code.FORBIDDEN)
         elif not (caller.may_steer(job.owner) or holds_part):
             raise BrokerError(f"Job {job.id} belongs to {job.owner}.", Code.FORBIDDEN)
+        elif kind is Kind.USER and name != job.owner and request.call.get("type") != _READ_OUTPUT:
+            raise BrokerError(
+                f"Only {job.owner} may run commands in job {job.id}, since they run as {job.owner}.",
+                Code.FORBIDDEN,
+            )
         if index is None:
             raise BrokerError(
                 f"Job {job.id} is an array. Name one task, such as {job.id_of(job.indices[0][0])}."

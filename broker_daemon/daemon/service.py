@@ -24,6 +24,7 @@ from broker_daemon.daemon.inbox import Inbox
 from broker_daemon.daemon.outbox import Address, Outbox
 from broker_daemon.daemon.overview import Activity, Watch
 from broker_daemon.daemon.peers import PeerLinks, peer_logins
+from broker_daemon.daemon.ranges import check_ranges
 from broker_daemon.daemon.reads import Reads
 from broker_daemon.daemon.storage import Storage
 from broker_daemon.model.errors import BrokerError
@@ -116,7 +117,12 @@ class Daemon:
             self._adopt(self._load_config())
         except BrokerError as error:
             log.error("Kept the old settings. %s", error)
+        except Exception:
+            log.exception("Kept the old settings, since the new ones met a fault.")
         else:
+            gc.unfreeze()  # or the old core, which is full of cycles, would stay for ever
+            gc.collect()
+            gc.freeze()
             self._inbox.limits, self._reconnected = self.config.limits, True
             await self._peers.connect_to(self._peer_logins)
             log.info("Reloaded the settings")
@@ -145,18 +151,21 @@ class Daemon:
 
     async def _turn(self) -> int:
         self._woken.clear()
+        cpu_began_s = time.thread_time()
         addresses, requests, reads = self._take_requests()
         history = self._lookups.history_for(requests, self.site.recalls)
         turn = Turn(now_ms(), self._clock.read_ms(), requests, history, self._reconnected)
         self._reconnected = False
         first_attempt_id, began = self.site.state.counters.next_attempt_id, time.monotonic()
         effects = self.site.handle(turn)
-        planned = time.monotonic()
+        planned, worked_s = time.monotonic(), time.thread_time() - cpu_began_s
         has_written = await self._storage.commit(effects.changes)
         self.turned_at = time.monotonic()
+        cpu_began_s = time.thread_time()
         self._publish(addresses, effects)
         for read in reads:
             self._reads.serve(*read)
+        self._inbox.note_work(worked_s + time.thread_time() - cpu_began_s)
         activity = Activity.of(self.site, effects, first_attempt_id)
         if self.metrics:
             commit_s = self.turned_at - planned if has_written else None
@@ -169,11 +178,12 @@ class Daemon:
         addresses: list[Address] = []
         requests: list[Request] = []
         reads: list[Read] = []
-        for address, operation, payload in self._inbox.take():
+        for address, operation, payload, _ in self._inbox.take():
             caller = self._callers.identify(address.principal)
             try:
                 authorise(caller, operation)
                 body = operation.decode(payload)
+                check_ranges(body)
             except BrokerError as error:
                 self.outbox.refuse(address, error)
                 continue

@@ -94,6 +94,16 @@ class Lookups:
                 if indices.contains((span,), index):
                     yield decode_task(record)
 
+    def worst_tasks(self, job_id: int, among: Indices) -> Iterator[Task]:
+        """Of each span the first task that failed, or else that was cancelled, or else its first."""
+        sql = (
+            "SELECT record FROM tasks WHERE job_id = ?1 AND position BETWEEN ?2 AND ?3 "
+            "AND (position - ?2) % ?4 = 0 ORDER BY state = 'succeeded', state = 'cancelled', position LIMIT 1"
+        )
+        for span in among:
+            for (record,) in self.database.execute(sql, (job_id, *span)).fetchall():
+                yield decode_task(record)
+
     def _receipts(self, keys: Sequence[ReceiptKey]) -> dict[ReceiptKey, Receipt]:
         if not keys:
             return {}

@@ -1,7 +1,7 @@
 import json
 
 from broker_daemon.config.daemon import RequestLimits
-from broker_daemon.daemon.inbox import TURN_BUDGET, Inbox
+from broker_daemon.daemon.inbox import SLOW_TURN_S, TURN_BUDGET, Inbox
 from broker_daemon.daemon.outbox import Outbox
 from broker_daemon.protocol.topics import from_topic
 
@@ -52,3 +52,33 @@ def test_requests_beyond_the_rate_wait_and_are_not_lost(monkeypatch):
     assert (len(inbox.take()), inbox.take(), inbox.wait_s()) == (5, [], 1)
     now[0] += 1
     assert (len(inbox.take()), inbox.wait_s(), wire) == (3, None, [])
+
+
+def test_a_login_that_is_refused_again_and_again_goes_unread_until_the_next_second(monkeypatch):
+    now = [100.0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    inbox, wire = inbox_with()
+    send(inbox, "ann", 5000, "jobs/ofer")
+    for user in ("ann", "anne"):
+        send(inbox, user, 1)
+    assert (len(wire), [each.address.principal.name for each in inbox.take()]) == (100, ["anne"])
+    now[0] += 1
+    send(inbox, "ann", 1)
+    assert len(inbox.take()) == 1
+
+
+def test_few_costly_requests_fill_a_queue():
+    inbox, wire = inbox_with()
+    send(inbox, "ann", 2501, "jobs/why")
+    assert [reply["error"]["code"] for reply in wire] == ["busy"]
+
+
+def test_a_login_whose_requests_prove_slow_gets_less_of_each_turn():
+    inbox, _ = inbox_with()
+    send(inbox, "slow", 2000)
+    send(inbox, "other", 1)
+    inbox.take()
+    inbox.note_work(2 * SLOW_TURN_S)
+    send(inbox, "other", 400)
+    names = [each.address.principal.name for each in inbox.take()]
+    assert (names.count("slow"), names.count("other")) == (25, 400)
