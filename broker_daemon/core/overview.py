@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import groupby
 
-from broker_daemon.core.census import Census, CountedHost, natural_order
+from broker_daemon.core.census import HOSTS_AT_ONCE, Census, CountedHost, Sliced, natural_order, slices
 from broker_daemon.core.site import Site
 from broker_daemon.model.bitsets import members
 from broker_daemon.model.jobs import Job, State
@@ -18,23 +18,48 @@ _SHADES = 4
 _TILES = {HostState.DOWN: "x", HostState.DRAINED: "d", HostState.DRAINING: "d", HostState.IDLE: "0"}
 
 Values = dict[int, str]  # of one attribute, by host number
+Leaf = tuple[tuple[str, ...], list[CountedHost]]  # the hosts that agree at every level, after those values
+
+
+def group_hosts(census: Census, levels: tuple[str, ...]) -> Sliced["Hierarchy"]:
+    site = census.site
+    values: dict[str, Values] = {}
+    for level in levels or site.state.settings.planner.topology:
+        values[level] = yield from _values(census, level)
+    if not levels:  # the topology does not say which level lies within which
+        present = filter(values.get, values)
+        levels = tuple(sorted(present, key=lambda level: len(set(values[level].values()))))
+    columns = [values[level] for level in levels]
+    by_order: dict[tuple[tuple[bool, str, str], ...], Leaf] = {}
+    by_path: dict[tuple[str, ...], list[CountedHost]] = {}
+    for some in slices(census.hosts, HOSTS_AT_ONCE):
+        yield
+        for host in some:
+            path = tuple([column.get(host.number, "") for column in columns])
+            if path not in by_path:
+                by_path[path] = []
+                by_order[_path_order(path)] = path, by_path[path]
+            by_path[path].append(host)
+    return Hierarchy(site, levels, [by_order[order] for order in sorted(by_order)])
+
+
+def _values(census: Census, attribute: str) -> Sliced[Values]:
+    values: Values = {}
+    for first in range(0, max((host.number + 1 for host in census.hosts), default=0), HOSTS_AT_ONCE):
+        yield
+        among = ((1 << HOSTS_AT_ONCE) - 1) << first
+        for value, hosts in census.site.ads.matcher.partition(attribute, watch=False, among=among).items():
+            values.update({first + offset: str(value) for offset in members(hosts >> first)})
+    return values
 
 
 class Hierarchy:
     """The hosts of a census, sorted by the values of some attributes."""
 
-    def __init__(self, census: Census, levels: tuple[str, ...]) -> None:
-        self._site = site = census.site
-        values = {level: self._values(level) for level in levels or site.state.settings.planner.topology}
-        if not levels:  # the topology does not say which level lies within which
-            present = filter(values.get, values)
-            levels = tuple(sorted(present, key=lambda level: len(set(values[level].values()))))
+    def __init__(self, site: Site, levels: tuple[str, ...], leaves: list[Leaf]) -> None:
+        self.site = site
         self.levels = levels
-        by_path: dict[tuple[str, ...], list[CountedHost]] = {}
-        columns = [values[level] for level in levels]
-        for host in census.hosts:
-            by_path.setdefault(tuple([column.get(host.number, "") for column in columns]), []).append(host)
-        self._leaves = sorted(by_path.items(), key=lambda leaf: _path_order(leaf[0]))
+        self._leaves = leaves
 
     def map(self, choice: HostChoice, now_ms: int) -> HostMap:
         leaves, depth = self._chosen(choice, now_ms), len(choice.within)
@@ -49,28 +74,22 @@ class Hierarchy:
         """How many hosts match, and the page of them."""
         return self._page(self._chosen(choice, now_ms), choice)
 
-    def _values(self, attribute: str) -> Values:
-        groups = self._site.ads.matcher.partition(attribute, watch=False)
-        return {number: str(value) for value, hosts in groups.items() for number in members(hosts)}
-
-    def _chosen(self, choice: HostChoice, now_ms: int) -> list[tuple[tuple[str, ...], list[CountedHost]]]:
+    def _chosen(self, choice: HostChoice, now_ms: int) -> list[Leaf]:
         leaves = [leaf for leaf in self._leaves if leaf[0][: len(choice.within)] == choice.within]
         if choice.where:
-            passing = set(members(self._site.ads.matcher.passing(choice.where, now_ms, watch=False)))
+            passing = set(members(self.site.ads.matcher.passing(choice.where, now_ms, watch=False)))
             leaves = [(path, [host for host in hosts if host.number in passing]) for path, hosts in leaves]
         if states := set(choice.states):
             leaves = [(path, [host for host in hosts if host.state in states]) for path, hosts in leaves]
         return [leaf for leaf in leaves if leaf[1]]
 
-    def _page(
-        self, leaves: list[tuple[tuple[str, ...], list[CountedHost]]], choice: HostChoice
-    ) -> tuple[int, list[HostRow]]:
-        known, matching = self._site.roster.hosts, 0
+    def _page(self, leaves: list[Leaf], choice: HostChoice) -> tuple[int, list[HostRow]]:
+        known, matching = self.site.roster.hosts, 0
         rows: list[HostRow] = []
         for path, hosts in leaves:
             first = choice.offset - matching
             rows += [
-                HostRow(self._site.hosts.describe(known[host.name], ()), path)
+                HostRow(self.site.hosts.describe(known[host.name], ()), path)
                 for host in hosts[max(first, 0) : max(first + choice.limit, 0)]
                 if host.name in known
             ]
@@ -78,8 +97,8 @@ class Hierarchy:
         return matching, rows
 
 
-def _path_order(path: tuple[str, ...]) -> list[tuple[bool, str, str]]:
-    return [(not value, natural_order(value), value) for value in path]
+def _path_order(path: tuple[str, ...]) -> tuple[tuple[bool, str, str], ...]:
+    return tuple([(not value, natural_order(value), value) for value in path])
 
 
 def _group(value: str, hosts: list[CountedHost]) -> HostGroup:

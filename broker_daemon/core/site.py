@@ -97,6 +97,10 @@ class Site:
         return []
 
     def handle(self, turn: Turn) -> Effects:
+        return self.end_turn(self.begin_turn(turn))
+
+    def begin_turn(self, turn: Turn) -> list[Answered]:
+        """All that comes before planning. It is apart so that a driver with a clock can time the two."""
         state, ledger = self.state, self.state.ledger
         state.now_ms, state.listened_ms, ledger.history = turn.now_ms, turn.listened_ms, turn.history
         if turn.reconnected:
@@ -105,6 +109,10 @@ class Site:
         answers = [self._answer(request) for request in turn.requests]
         if abs(turn.now_ms - self._kept_house_ms) >= state.settings.housekeeping_ms:
             self._keep_house()
+        return answers
+
+    def end_turn(self, answers: list[Answered]) -> Effects:
+        state, ledger = self.state, self.state.ledger
         wake_ms = self._plan()
         self.roster.flush()
         ended = ledger.flush(state.changes)

@@ -5,7 +5,7 @@ import logging
 import time
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from broker_daemon.config.daemon import MetricsSettings
 from broker_daemon.daemon.metrics import Metrics
@@ -53,9 +53,7 @@ async def _listen(runner: web.AppRunner, settings: MetricsSettings) -> None:
 
 def _application(daemon: Daemon, metrics: Metrics) -> web.Application:
     async def scrape(_: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-        )
+        return web.Response(body=await metrics.text(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(_: web.Request) -> web.Response:
         if not daemon.connected.is_set():

@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from broker_daemon import __version__
+from broker_daemon.core.census import Census
 from broker_daemon.daemon.clock import now_ms
 from broker_daemon.daemon.overview import Activity
 from broker_daemon.model.errors import Code
@@ -31,41 +39,49 @@ class Metrics(Collector):
     def __init__(self, daemon: "Daemon") -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._daemon = daemon
-        self.registry = CollectorRegistry()
-        self.registry.register(self)
-        ProcessCollector(registry=self.registry)
+        self._census: Census | None = None
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
         self._waits = self._histogram("wait", "From a task's submission to its first start.", _WAIT_BUCKETS)
-        self._planning = self._histogram(
-            "planning", "A turn of the core: its requests and its planning pass."
-        )
+        self._turns = self._histogram("turn", "A turn of the core: its requests and its planning pass.")
+        self._planning = self._histogram("planning", "A turn's planning pass, with the starts that it makes.")
         self._commits = self._histogram("commit", "Writing a turn's changes to disk.")
         self.loop_lag = self._histogram("loop_lag", "How late the event loop runs a timer.")
-        self._requests = Counter("broker_requests", "Requests taken in.", registry=self.registry)
+        self._requests = Counter("broker_requests", "Requests taken in.", registry=self._registry)
         self._ends = Counter(
             "broker_tasks_ended",
             "Tasks that ended after starting.",
             ["state", "reason"],
-            registry=self.registry,
+            registry=self._registry,
         )
         # A series that first appears at 1 has no increase, so an alert would miss its first failure.
         self._ends.labels(State.SUCCEEDED, Reason.EXIT)
         for reason in Reason:
             self._ends.labels(State.FAILED, reason)
 
-    def note_turn(self, activity: Activity, requests: int, planning_s: float, commit_s: float | None) -> None:
+    def note_turn(
+        self, activity: Activity, requests: int, answering_s: float, planning_s: float, commit_s: float | None
+    ) -> None:
         self._requests.inc(requests)
+        self._turns.observe(answering_s + planning_s)
         self._planning.observe(planning_s)
         if commit_s is not None:
             self._commits.observe(commit_s)
         for wait_s in activity.waits_s:
             self._waits.observe(wait_s)
-        for state, reason in activity.ends:
-            self._ends.labels(state, reason or "none").inc()
+        for (state, reason), tasks in activity.ends.items():
+            self._ends.labels(state, reason or "none").inc(tasks)
+
+    async def text(self) -> bytes:
+        self._census = await self._daemon.watch.census()
+        return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_daemon()
-        yield from self._of_census()
-        yield from self._of_peers()
+        if self._census:
+            yield from self._of_census(self._census)
+            yield from self._of_peers(self._census)
 
     def _of_daemon(self) -> Iterator[Metric]:
         daemon, site = self._daemon, self._daemon.site
@@ -82,8 +98,7 @@ class Metrics(Collector):
             refusals.add_metric([code], daemon.outbox.refusals[code])
         yield refusals
 
-    def _of_census(self) -> Iterator[Metric]:
-        census = self._daemon.watch.census()
+    def _of_census(self, census: Census) -> Iterator[Metric]:
         tasks = GaugeMetricFamily(
             "broker_jobs", "Unfinished jobs; an array counts as its tasks.", labels=["state"]
         )
@@ -106,15 +121,16 @@ class Metrics(Collector):
                 f"broker_allocated_{unit}", "Held by jobs on the hosts that are up.", used
             )
         yield GaugeMetricFamily(
-            "broker_jobs_out_of_contact", "Running on hosts that cannot be heard.", census.out_of_contact
+            "broker_jobs_out_of_contact", "Running on hosts that cannot be heard.", len(census.unheard)
         )
+        yield GaugeMetricFamily("broker_free_cores", "Unheld, on the hosts that take jobs.", census.free_cpus)
         waited_ms = now_ms() - census.longest_wait.submitted_ms if census.longest_wait else 0
         yield GaugeMetricFamily(
-            "broker_longest_wait_seconds", "Of the pending jobs that wait for no other job.", waited_ms / 1000
+            "broker_longest_wait_seconds", "Of the jobs that wait only for room.", waited_ms / 1000
         )
 
-    def _of_peers(self) -> Iterator[Metric]:
-        delegation = self._daemon.watch.census().delegation
+    def _of_peers(self, census: Census) -> Iterator[Metric]:
+        delegation = census.delegation
         yield CounterMetricFamily("broker_local_jobs", "Jobs submitted at this site.", delegation.local)
         states = GaugeMetricFamily("broker_peer_state", "1 for a peer's state.", labels=["peer", "state"])
         labels = ["peer", "direction"]
@@ -136,4 +152,4 @@ class Metrics(Collector):
         yield from (states, now, ever, held)
 
     def _histogram(self, name: str, summary: str, buckets: tuple[float, ...] = _LOOP_BUCKETS) -> Histogram:
-        return Histogram(f"broker_{name}_seconds", summary, buckets=buckets, registry=self.registry)
+        return Histogram(f"broker_{name}_seconds", summary, buckets=buckets, registry=self._registry)

@@ -1,14 +1,16 @@
 """Watching the site: a census that all watchers share, samples of it, and the answers made from both."""
 
+import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import astuple
 
-from broker_daemon.core.census import Census
+from broker_daemon.core.census import Census, Sliced, take_census
 from broker_daemon.core.events import Effects
-from broker_daemon.core.overview import Hierarchy, planned_bars, reserved_on, running_bars
+from broker_daemon.core.overview import Hierarchy, group_hosts, planned_bars, reserved_on, running_bars
 from broker_daemon.core.site import Site
 from broker_daemon.daemon.clock import now_ms
 from broker_daemon.model.errors import BrokerError
@@ -38,25 +40,40 @@ CENSUS_SHARE = 0.01  # of the daemon's time, however many watch
 _HIERARCHIES_KEPT = 8
 _RESERVATION_PAGES = 4
 
+T = TypeVar("T")
+
 
 class Activity(NamedTuple):
     """What one turn did to tasks."""
 
     waits_s: list[float]  # of those that started for the first time
-    ends: list[tuple[State, Reason | None]]  # of those that had started
+    ends: Counter[tuple[State, Reason | None]]  # of those that had started
 
     @classmethod
     def of(cls, site: Site, effects: Effects, first_attempt_id: int) -> "Activity":
-        activity = cls([], [])
+        activity = cls([], Counter())
         for task in effects.changes.tasks:
             if task.attempt is None:
                 continue
             if task.state in ENDED:
-                activity.ends.append((task.state, task.outcome.reason if task.outcome else None))
+                activity.ends[task.state, task.outcome.reason if task.outcome else None] += 1
             elif task.attempt.id >= first_attempt_id and task.attempt.number == 1:
                 submitted_ms = site.state.ledger.jobs[task.job_id].submitted_ms
                 activity.waits_s.append(max(task.attempt.started_ms - submitted_ms, 0) / 1000)
         return activity
+
+
+async def finish(work: Sliced[T]) -> tuple[T, float]:
+    """The result and its CPU seconds. Between slices the loop serves others."""
+    cost_s = 0.0
+    while True:
+        began = time.thread_time()
+        try:
+            next(work)
+        except StopIteration as done:
+            return done.value, cost_s + time.thread_time() - began
+        cost_s += time.thread_time() - began
+        await asyncio.sleep(0)
 
 
 class Watch:
@@ -66,7 +83,9 @@ class Watch:
         self._census: Census | None = None
         self._census_due = 0.0
         self._hierarchies: dict[tuple[str, ...], Hierarchy] = {}  # of that census
-        self._unsampled = Activity([], [])
+        self._counting = asyncio.Lock()
+        self._unsampled = Activity([], Counter())
+        self._sampling: asyncio.Task[Point] | None = None
         self._sampled_step = now_ms() // SAMPLE_MS  # hosts seem down until they have reported
 
     def searches(self) -> dict[Operation[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
@@ -77,31 +96,32 @@ class Watch:
             wire.CHART: self._chart,
         }
 
-    def census(self) -> Census:
+    async def census(self) -> Census:
         """Fresh on a small site, and a few seconds old at most on a large one."""
-        if (
-            self._census is None
-            or self._census.site is not self._site()
-            or time.monotonic() >= self._census_due
-        ):
-            began = time.thread_time()
-            self._census, self._hierarchies = Census(self._site()), {}
-            self._census_due = time.monotonic() + (time.thread_time() - began) / CENSUS_SHARE
-        return self._census
+        async with self._counting:
+            site = self._site()
+            if self._census is None or self._census.site is not site or time.monotonic() >= self._census_due:
+                self._census, cost_s = await finish(take_census(site))
+                self._census_due, self._hierarchies = time.monotonic() + cost_s / CENSUS_SHARE, {}
+            return self._census
 
     async def note(self, activity: Activity) -> None:
-        """Take in a turn, and store a sample if one is due."""
+        """Take in a turn. Samples are taken beside the turns, and stored by the next one."""
         self._unsampled.waits_s.extend(activity.waits_s)
-        self._unsampled.ends.extend(activity.ends)
-        step = now_ms() // SAMPLE_MS
-        if step != self._sampled_step:
-            sample = self._sample((step - 1) * SAMPLE_MS)
-            self._sampled_step, self._unsampled = step, Activity([], [])
+        self._unsampled.ends.update(activity.ends)
+        if self._sampling and self._sampling.done():
+            sample, self._sampling = self._sampling.result(), None
             await self._store.commit([(SAVE_SAMPLE, [astuple(sample)])])
+        step = now_ms() // SAMPLE_MS
+        if step != self._sampled_step and not self._sampling:
+            self._sampling = asyncio.create_task(self._sample((step - 1) * SAMPLE_MS, self._unsampled))
+            self._sampled_step, self._unsampled = step, Activity([], Counter())
 
-    def _sample(self, at_ms: int) -> Point:
-        census, (waits_s, ends) = self.census(), self._unsampled
-        states = [state for state, _ in ends]
+    async def _sample(self, at_ms: int, activity: Activity) -> Point:
+        census, waits_s = await self.census(), activity.waits_s
+        states: Counter[State] = Counter()
+        for (state, _), tasks in activity.ends.items():
+            states[state] += tasks
         return Point(
             at_ms=at_ms,
             cpus=census.total.get(CPUS, 0),
@@ -116,25 +136,28 @@ class Watch:
             started=len(waits_s),
             waited_s=sum(waits_s),
             longest_wait_s=max(waits_s, default=0),
-            succeeded=states.count(State.SUCCEEDED),
-            failed=states.count(State.FAILED),
+            succeeded=states[State.SUCCEEDED],
+            failed=states[State.FAILED],
         )
 
     async def _overview(self, caller: Caller, _: Empty) -> Overview:
-        return self.census().overview(caller.principal.name, now_ms())
+        return (await self.census()).overview(caller.principal.name, now_ms())
 
     async def _trend(self, _: Caller, period: wire.Period) -> Trend:
-        step_ms = max(1000 * period.period_s // TREND_STEPS // SAMPLE_MS, 1) * SAMPLE_MS
-        points = await self._store.recent_past.points(now_ms() - 1000 * period.period_s, step_ms)
-        return Trend(step_ms, points)
+        past, now = self._store.recent_past, now_ms()
+        since_ms = await past.oldest_sample_ms()
+        from_ms = max(now - 1000 * period.period_s, since_ms or 0)
+        step_ms = max((now - from_ms) // TREND_STEPS // SAMPLE_MS, 1) * SAMPLE_MS
+        return Trend(step_ms, await past.points(from_ms, step_ms), since_ms)
 
     async def _host_map(self, _: Caller, choice: HostChoice) -> HostMap:
-        return self._hierarchy(choice.levels).map(choice, now_ms())
+        return (await self._hierarchy(choice.levels)).map(choice, now_ms())
 
     async def _chart(self, _: Caller, window: ChartWindow) -> Chart:
         if window.until_ms <= window.from_ms:
             raise BrokerError("A chart's until_ms must be later than its from_ms.")
-        site, now, hierarchy = self._site(), now_ms(), self._hierarchy(window.levels)
+        hierarchy, now = await self._hierarchy(window.levels), now_ms()
+        site = hierarchy.site
         matching, rows = hierarchy.page(window, now)
         hosts = dict.fromkeys(row.host.name for row in rows)
         step_ms = max((window.until_ms - window.from_ms) // CHART_STEPS, 1)
@@ -161,10 +184,11 @@ class Watch:
                 break
         return found[:MAX_BARS], query.page is not None or len(found) > MAX_BARS
 
-    def _hierarchy(self, levels: tuple[str, ...]) -> Hierarchy:
-        census = self.census()
-        if levels not in self._hierarchies:
-            if len(self._hierarchies) >= _HIERARCHIES_KEPT:
-                self._hierarchies.clear()
-            self._hierarchies[levels] = Hierarchy(census, levels)
-        return self._hierarchies[levels]
+    async def _hierarchy(self, levels: tuple[str, ...]) -> Hierarchy:
+        census = await self.census()
+        kept = self._hierarchies  # a newer census may come meanwhile, and has its own
+        if levels not in kept:
+            if len(kept) >= _HIERARCHIES_KEPT:
+                kept.clear()
+            kept[levels], _ = await finish(group_hosts(census, levels))
+        return kept[levels]

@@ -157,7 +157,9 @@ class Daemon:
         turn = Turn(now_ms(), self._clock.read_ms(), requests, history, self._reconnected)
         self._reconnected = False
         first_attempt_id, began = self.site.state.counters.next_attempt_id, time.monotonic()
-        effects = self.site.handle(turn)
+        answers = self.site.begin_turn(turn)
+        answered = time.monotonic()
+        effects = self.site.end_turn(answers)
         planned, worked_s = time.monotonic(), time.thread_time() - cpu_began_s
         has_written = await self._storage.commit(effects.changes)
         self.turned_at = time.monotonic()
@@ -169,7 +171,9 @@ class Daemon:
         activity = Activity.of(self.site, effects, first_attempt_id)
         if self.metrics:
             commit_s = self.turned_at - planned if has_written else None
-            self.metrics.note_turn(activity, len(requests) + len(reads), planned - began, commit_s)
+            self.metrics.note_turn(
+                activity, len(requests) + len(reads), answered - began, planned - answered, commit_s
+            )
         await self.watch.note(activity)
         is_tidy = await self._storage.tidy(self.site, self.config.keep_history_ms)
         return effects.wake_ms if is_tidy else min(effects.wake_ms, turn.now_ms + 20)

@@ -67,6 +67,7 @@ class Point(Answer):
 class Trend(Answer):
     step_ms: int
     points: list[Point]  # none for the times when the daemon was down
+    since_ms: int | None  # the oldest sample that the site has
 
 
 class HostChoice(Message):

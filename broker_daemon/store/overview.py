@@ -117,6 +117,9 @@ class RecentPast:
         rows = await self._database.execute_fetchall(_TREND, {"since": since_ms, "step": step_ms})
         return [Point(*row) for row in rows]
 
+    async def oldest_sample_ms(self) -> int | None:
+        return await self._value("SELECT min(at_ms) FROM samples")
+
     async def bars(
         self, hosts: Collection[str], from_ms: int, until_ms: int, step_ms: int
     ) -> tuple[list[Bar], bool]:
