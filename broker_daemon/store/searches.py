@@ -46,6 +46,7 @@ class Searches:
             "limit": request.limit + 1,
         }
         in_states = "jobs.state IN (SELECT value FROM json_each(:states))"
+        has_no_failures = f"jobs.state = '{State.SUCCEEDED}'"
         conditions = {
             "id IN (SELECT value FROM json_each(:ids))": request.ids,
             # Where the end narrows the search, the plus keeps SQLite from the index by owner.
@@ -53,6 +54,7 @@ class Searches:
             "name GLOB :name": request.name,
             "queue = :queue": request.queue,
             f"(is_array OR {in_states})" if request.tasks else in_states: request.states,
+            f"NOT {has_no_failures}": request.states == (State.FAILED,),  # such arrays would fill the page
             "submitted_ms < :before": request.submitted_before_ms is not None,
             f"id {'<=' if request.newest_first else '>='} :from": from_id is not None,
             await self._ended_condition(request): True,
