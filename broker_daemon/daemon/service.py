@@ -15,10 +15,10 @@ from zlib import crc32
 
 from broker_daemon.bus import Bus
 from broker_daemon.bus.service import notify
+from broker_daemon.config.callers import Callers, authorise
 from broker_daemon.config.daemon import DaemonConfig
 from broker_daemon.core.events import Effects, Request, Turn
 from broker_daemon.core.site import Site
-from broker_daemon.daemon.callers import Callers, authorise
 from broker_daemon.daemon.clock import ListeningClock, now_ms
 from broker_daemon.daemon.inbox import Inbox
 from broker_daemon.daemon.outbox import Address, Outbox

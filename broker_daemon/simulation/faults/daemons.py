@@ -7,10 +7,10 @@ from zlib import crc32
 
 from msgspec.json import encode
 
+from broker_daemon.config.callers import authorise
 from broker_daemon.core.events import Effects, Request, Turn
 from broker_daemon.core.settings import SiteSettings
 from broker_daemon.core.site import Site
-from broker_daemon.daemon.callers import authorise
 from broker_daemon.model.errors import Code
 from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.protocol.catalog import QUIET, operation_named
