@@ -8,9 +8,10 @@ import typer
 
 from broker_daemon.cli.common import chosen_config
 from broker_daemon.cli.output import counted, line
+from broker_daemon.model.errors import BrokerError, Code
 
 StateFolder = Annotated[
-    Path | None, typer.Option("--dir", help="The folder of a `broker up`, in place of the daemon's settings.")
+    Path | None, typer.Option("--dir", metavar="DIR", help="A folder of `broker init` or `broker up`.")
 ]
 
 
@@ -39,10 +40,19 @@ def restore(file: Annotated[Path, typer.Argument(help="A backup.")], folder: Sta
         line(f"The database that was there is now {restored.set_aside}.")
 
 
-def _state_folder(up_folder: Path | None) -> Path:
+def _state_folder(folder: Path | None) -> Path:
     from broker_daemon.cli.up import STATE_FOLDER
-    from broker_daemon.config.daemon import DEFAULT_DAEMON_CONFIG, load_daemon_config
+    from broker_daemon.config.daemon import DAEMON_FILE, DEFAULT_DAEMON_CONFIG, load_daemon_config
 
-    if up_folder:
-        return up_folder / STATE_FOLDER
-    return load_daemon_config(chosen_config() or DEFAULT_DAEMON_CONFIG).state_dir
+    if folder is None:
+        settings = chosen_config() or DEFAULT_DAEMON_CONFIG
+        if not settings.exists():
+            raise BrokerError(
+                f"There is no {settings}. Run this on the head node, or name a folder with --dir: "
+                "that of a plain `broker up` is ~/.local/state/broker.",
+                Code.NOT_FOUND,
+            )
+        return load_daemon_config(settings).state_dir
+    if (folder / DAEMON_FILE).exists() and (config := load_daemon_config(folder / DAEMON_FILE)).login:
+        return config.state_dir
+    return folder / STATE_FOLDER

@@ -9,10 +9,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker_daemon.cluster import checks, peers
+from broker_daemon.cluster import checks
 from broker_daemon.cluster.folder import ClusterFolder
 from broker_daemon.cluster.host import HOST_LOGIN
 from broker_daemon.config.agent import DEFAULT_AGENT_CONFIG, load_agent_settings
+from broker_daemon.config.callers import Callers
 from broker_daemon.config.daemon import DAEMON_FILE, load_daemon_config
 from broker_daemon.config.files import load_toml
 from broker_daemon.config.login import CONFIG_VARIABLE, SYSTEM_FOLDER, Login, find_login, load_login
@@ -67,6 +68,7 @@ class Doctor:
         if config.login is None or config.probe_login is None:
             raise BrokerError(f"{settings} lacks 'login' or 'probe_login'. `broker init` writes both.")
         login, probe = load_login(config.login), load_login(config.probe_login)
+        Callers(config.admins).foreign_accounts(config.peers)
         self._tell(Finding("settings", Verdict.OK, f"{settings} is valid."))
         await self._state(config.state_dir)
         if await self._wire(login) and await self._check("acl", checks.acl, login, probe):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from broker_daemon.config.locks import LOCK_NAME, locked_folder
+from broker_daemon.config.locks import LOCK_NAME, folder_is_locked, locked_folder
 from broker_daemon.core.records import Counters
 from broker_daemon.core.restoring import distrust
 from broker_daemon.model.errors import BrokerError, Code
@@ -30,10 +30,13 @@ class Restored(NamedTuple):
 
 def back_up(folder: Path, target: Path, now_ms: int) -> None:
     source = folder / schema.DATABASE_NAME
+    _require_access(folder)
     if not source.exists():
         raise BrokerError(f"There is no database in {folder}.", Code.NOT_FOUND)
     if os.path.lexists(target):
         raise BrokerError(f"{target} exists. Choose another name.", Code.CONFLICT)
+    if not os.access(target.parent, os.W_OK):
+        raise BrokerError(f"There is no folder {target.parent} that you may write to.", Code.NOT_FOUND)
     with reporting_failure("back up to", target), _copy(source, target) as copy:
         write(copy, [(SAVE_META, [(_TAKEN_AT, msgspec.json.encode(now_ms))])])
 
@@ -41,6 +44,12 @@ def back_up(folder: Path, target: Path, now_ms: int) -> None:
 def restore(backup: Path, folder: Path, now_ms: int) -> Restored:
     if not backup.is_file():
         raise BrokerError(f"There is no file {backup}.", Code.NOT_FOUND)
+    _require_access(folder)
+    if folder_is_locked(folder):
+        raise BrokerError(
+            f"A daemon is using {folder}. Stop it first: `systemctl stop broker-daemon`, or end `broker up`.",
+            Code.CONFLICT,
+        )
     target, staged = folder / schema.DATABASE_NAME, folder / "restored.db"
     with locked_folder(folder, "daemon"), reporting_failure("restore", backup):
         with _copy(backup, staged) as copy:
@@ -60,6 +69,11 @@ def restore(backup: Path, folder: Path, now_ms: int) -> Restored:
             os.chown(path, owner.st_uid, owner.st_gid)  # root restores for an unprivileged daemon
         staged.replace(target)
     return Restored(len(changes.jobs), snapshot.counters.next_job_id, set_aside)
+
+
+def _require_access(folder: Path) -> None:
+    if folder.exists() and not os.access(folder, os.R_OK | os.X_OK):
+        raise BrokerError(f"You may not look into {folder}. Run this with sudo.", Code.FORBIDDEN)
 
 
 @contextmanager

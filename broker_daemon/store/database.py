@@ -35,9 +35,10 @@ def reporting_failure(doing: str, path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
+        is_damaged = type(error) is sqlite3.DatabaseError  # its subclasses are for other troubles
+        remedy = "Restore a sound backup" if is_damaged else "Check the disk's free space"
         raise BrokerError(
-            f"Cannot {doing} {path}: {error}. Check the disk's free space, and see `broker doctor`.",
-            Code.FAILED,
+            f"Cannot {doing} {path}: {error}. {remedy}, and see `broker doctor`.", Code.FAILED
         ) from None
 
 

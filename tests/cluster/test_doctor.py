@@ -94,6 +94,19 @@ def test_mistakes_in_files_are_named(init, folder, doctor):
     says(doctor("--config", folder.path / "nothing.toml")["settings"], "problem", "No such file")
 
 
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ('[planner]\ndefault_queue = "none"', "none"),
+        ('[peers.lyon]\nusers = {ann = "ada"}', "an admin"),
+    ],
+)
+def test_settings_that_the_daemon_would_refuse_are_not_called_valid(init, folder, doctor, table, words):
+    init()
+    folder.daemon_settings.write_text(folder.daemon_settings.read_text() + table)
+    says(doctor()["settings"], "problem", words)
+
+
 def test_a_bad_disk_or_database_is_found(init, folder, doctor, monkeypatch):
     init()
     path = folder.state / schema.DATABASE_NAME

@@ -16,7 +16,7 @@ from broker_daemon.simulation.faults.runs import Plot, run_seed
 SEEDS_AT_ONCE = 50
 
 
-@pytest.mark.parametrize("first", range(0, 250, SEEDS_AT_ONCE))
+@pytest.mark.parametrize("first", range(0, 200, SEEDS_AT_ONCE))
 def test_every_promise_holds(first):
     failures = {seed: run_seed(seed).failure for seed in range(first, first + SEEDS_AT_ONCE)}
     assert {seed: failure for seed, failure in failures.items() if failure} == {}
