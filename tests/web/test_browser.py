@@ -26,9 +26,19 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+def tab(home):
+    """One for all tests, since loading a page costs more than most of them. `open(view)` goes to a view."""
+    with chromium() as browser, browser.new_page() as page:
+        page.faults = faults = []
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda message: "Failed to load" in message.text or faults.append(message.text))
+
+        def open_view(view):
+            page.goto(f"{home.url}#/{view}")
+            expect(page.locator("main:not([aria-busy]) > *").first).to_be_visible()
+
+        page.open = open_view
+        yield page
 
 
 @pytest.fixture
@@ -39,20 +49,13 @@ def client(home):
 
 
 @pytest.fixture
-def page(browser, home):
-    """`page.open(view)` goes to a view. A script error or a breach of the security policy fails the test."""
-    faults = []
-    with browser.new_page() as page:
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda message: "Failed to load" in message.text or faults.append(message.text))
-
-        def open_view(view):
-            page.goto(f"{home.url}#/{view}")
-            expect(page.locator("main:not([aria-busy]) > *").first).to_be_visible()
-
-        page.open = open_view
-        yield page
-    assert not faults
+def page(tab):
+    """A script error or a breach of the security policy fails the test."""
+    tab.faults.clear()
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.open("nowhere")
+    yield tab
+    assert not tab.faults
 
 
 def until_told(home, client, name, **options):
@@ -63,7 +66,7 @@ def until_told(home, client, name, **options):
 
 
 def test_a_submitted_job_appears_without_a_reload_and_runs_to_its_end(home, client, page):
-    page.open("jobs?q=watched")
+    page.open("jobs?q=WATCHED")
     expect(page.locator("main")).to_contain_text("No job matches")
     _, signal = until_told(home, client, "watched")
     expect(page.locator("tbody tr")).to_contain_text("running")
@@ -87,6 +90,17 @@ def test_a_waiting_job_says_why_and_is_planned_after_the_running_one(home, clien
     page.locator(".bar.planned").click()
     expect(page).to_have_url(re.compile(f"#/jobs/{waiting}$"))
     expect(page.locator(".lead")).to_contain_text("Planned to start by")
+
+
+def test_lists_say_when_the_rest_of_a_running_array_starts(home, client, page):
+    array, _ = until_told(home, client, "sweep", cpus=2, time="10m", array="1-3")
+    page.open("overview")
+    card = page.locator(".card", has_text="Your waiting jobs")
+    row = re.compile(rf"{array}_\[2-3\]sweep.*starts in (9m|10m)")
+    expect(card.locator("tbody")).to_have_text(row)
+    card.get_by_role("link", name="List all").click()
+    expect(page.locator("h1")).to_have_text("Jobs")
+    expect(page.locator("tbody")).to_contain_text(row)
 
 
 def test_a_reservation_is_drawn_where_it_belongs(client, page):

@@ -83,6 +83,30 @@ def test_the_owner_sees_the_end_of_long_output_and_others_see_none(cluster_site,
     assert ask(served, "output", id=other)["code"] == "forbidden"
 
 
+def test_a_search_may_ignore_case_in_any_alphabet(cluster_site, served):
+    with cluster_site.client() as client:
+        job = client.submit(["true"], name="Étude[1]-Straße", hold=True)
+        client.cancel(job)
+    for name, ignore_case, expected in [
+        ("*éTUDE[1]-s*ßE", True, [job]),
+        ("*éTUDE*", False, []),
+        ("étude1*", True, []),
+    ]:
+        found = ask(served, "jobs", name=name, ignore_case=ignore_case)["jobs"]
+        assert [each["id"] for each in found] == expected
+
+
+def test_failed_tasks_are_found_behind_newer_arrays_that_succeeded(cluster_site, served):
+    with cluster_site.client() as client:
+        jobs = [
+            client.submit([word], name="sweeps", array="1", directory=cluster_site.work)
+            for word in ("false", "true")
+        ]
+        client.wait_all(jobs)
+    page = ask(served, "jobs", name="sweeps", states=["failed"], tasks=True, newest_first=True, limit=1)
+    assert [each["id"] for each in page["jobs"]] == [f"{jobs[0]}_1"]
+
+
 def test_a_taken_port_is_an_error_with_a_remedy(cluster_site, served):
     done = cluster_site.broker("dashboard", "--port", urlsplit(served.url).port, check=False)
     assert done.returncode == 1

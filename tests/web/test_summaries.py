@@ -6,8 +6,10 @@ from contextlib import asynccontextmanager
 import aiosqlite
 from msgspec.structs import astuple
 
-from broker_daemon.core.census import Census
-from broker_daemon.core.overview import Hierarchy, planned_bars, running_bars
+from broker_daemon.core import census as counting
+from broker_daemon.core import overview as grouping
+from broker_daemon.core.census import take_census
+from broker_daemon.core.overview import group_hosts, planned_bars, running_bars
 from broker_daemon.protocol.overview import KEPT_S, HostChoice, Point
 from broker_daemon.store import overview
 from broker_daemon.store.rows import write
@@ -41,9 +43,21 @@ def racks():
     return world
 
 
+def at_once(work):
+    try:
+        while True:
+            next(work)
+    except StopIteration as done:
+        return done.value
+
+
+def census_of(world):
+    return at_once(take_census(world.site))
+
+
 def host_map(world, **choice):
     choice = HostChoice(**choice)
-    return Hierarchy(Census(world.site), choice.levels).map(choice, world.now_ms)
+    return at_once(group_hosts(census_of(world), choice.levels)).map(choice, world.now_ms)
 
 
 def test_hosts_are_grouped_outermost_first_and_paged_in_natural_order():
@@ -82,7 +96,7 @@ def test_the_census_agrees_with_the_status_and_finds_trouble():
     waiting = world.submit(cpus=4, login="user.bo")
     world.hosts["b"].is_reachable = False
     world.advance(60)
-    seen, status = Census(world.site).overview("ann", world.now_ms), world.ask("site/status")
+    seen, status = census_of(world).overview("ann", world.now_ms), world.ask("site/status")
     assert (seen.hosts, seen.total, seen.used, seen.tasks) == (
         status.hosts,
         status.total,
@@ -93,13 +107,45 @@ def test_the_census_agrees_with_the_status_and_finds_trouble():
     assert (seen.out_of_contact, seen.longest_wait.id, list(seen.users)) == (1, waiting, ["ann", "bo"])
 
 
+def test_small_slices_give_the_same_map(monkeypatch):
+    world = racks()
+    whole = host_map(world)
+    for module in (counting, grouping):
+        monkeypatch.setattr(module, "HOSTS_AT_ONCE", 2)
+    assert len(list(take_census(world.site))) == 7
+    assert host_map(world) == whole
+
+
+def test_a_host_may_be_forgotten_between_slices():
+    world = Scenario().host("a").host("b")
+    world.hosts["b"].is_reachable = False
+    world.advance(60)
+    work = take_census(world.site)
+    next(work)
+    world.ask("hosts/forget", hosts=["b"], login="user.admin")
+    census = at_once(work)
+    assert census.overview("ann", world.now_ms).unavailable == []
+    _, rows = at_once(group_hosts(census, ())).page(HostChoice(), world.now_ms)
+    assert [row.host.name for row in rows] == ["a"]
+
+
+def test_drained_cores_are_not_free_and_awaiting_a_reservation_is_no_long_wait():
+    world = Scenario().host("a").host("b")
+    world.ask("hosts/drain", hosts=["b"], login="user.admin")
+    world.submit(cpus=1, time=60)
+    booked = world.ask("reservations/add", cpus=1, start_ms=START_MS + 86_400_000, duration="1h")
+    world.submit(reservation=booked.id, time=60)
+    census = census_of(world)
+    assert (census.free_cpus, census.tasks["pending"], census.longest_wait) == (3, 1, None)
+
+
 def test_the_census_counts_degraded_reservations():
     world = Scenario().host("a")
     world.ask("reservations/add", cpus=1, start_ms=START_MS + 3_600_000, duration="1h")
-    assert Census(world.site).overview("ann", world.now_ms).degraded_reservations == 0
+    assert census_of(world).overview("ann", world.now_ms).degraded_reservations == 0
     world.hosts["a"].is_reachable = False
     world.advance(600)
-    assert Census(world.site).overview("ann", world.now_ms).degraded_reservations == 1
+    assert census_of(world).overview("ann", world.now_ms).degraded_reservations == 1
 
 
 def test_a_planned_job_follows_the_running_ones():

@@ -160,12 +160,13 @@ function jobBar({ bar, start, end, bands }, height, { x, nowMs, isMarked }) {
   const kind = bar.state === "pending" ? "planned" : bar.state;
   const [from, until] = [x(start), x(end)];
   const tip = describe(bar, kind, nowMs);
+  const isMostlyAhead = kind === "running" && x(nowMs) - from < until - x(nowMs); // keeps labels off the line
   return svg(
     `a.bar.${kind}${isMarked && !isMarked(bar) ? ".dimmed" : ""}`,
     { href: bar.id && jobAddress(bar.id), tabindex: -1, "data-tip": tip, "aria-label": plain(tip) },
     kind === "running" && svg("path.allowed", { d: outline(bands, height, from, until) }),
     svg("path", { d: outline(bands, height, from, kind === "running" ? x(nowMs) : until) }),
-    bar.id && barLabel(bar.name ?? bar.id, bands, height, from, until),
+    bar.id && barLabel(bar.name ?? bar.id, bands, height, isMostlyAhead ? x(nowMs) : from, until),
   );
 }
 

@@ -18,11 +18,12 @@ import {
 import { address } from "../route.js";
 import { ending, progress } from "./jobs.js";
 import { outputCard } from "./output.js";
+import { wholeId } from "./starts.js";
 
 const HOSTS_NAMED = 20;
 
 export async function job({ item, query, memory }) {
-  const id = item.replace(/_\[.*/, ""); // a range of tasks has no page of its own
+  const id = wholeId(item);
   const detail = await ask("job", { id });
   const runsAtPeer = detail.site && detail.started_ms;
   const waits =
@@ -78,7 +79,7 @@ function whyCard(why) {
       estimate(why) && html("p.lead", estimate(why)),
       why.reasons.map((reason) => html("p", sentence(reason))),
       requirements.length > 0 && html("ul", requirements),
-      changes.length > 0 && [html("p", "It would start now after one of these:"), html("ul", changes)],
+      changes.length > 0 && [html("p", "It would start now with one of these:"), html("ul", changes)],
     ),
   );
 }

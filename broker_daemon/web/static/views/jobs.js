@@ -16,16 +16,23 @@ import {
   table,
 } from "../parts.js";
 import { jobAddress } from "../route.js";
+import { starts } from "./starts.js";
 
 const PAGE = 50;
 const STATES = ["running", "pending", "held", "delegated", "succeeded", "failed", "cancelled"];
+// An array that runs may have tasks in these states too, and the overview counts them.
+const LISTED_BY_TASK = ["pending", "held", "failed"];
 const JOB_ID = /^\d+(_\d+|_\[[\d,:-]+\])?$/;
 
-export async function jobs({ query, site }) {
+export async function jobs({ query, site, memory }) {
   const [text, state, owner, array] = ["q", "state", "owner", "array"].map((name) => query.get(name));
+  const order = array
+    ? { ids: [array], tasks: true }
+    : { newest_first: true, tasks: LISTED_BY_TASK.includes(state) };
   const page = await askOrRefusal("jobs", {
-    ...(array ? { ids: [array], tasks: true } : { newest_first: true }),
+    ...order,
     ...(text && (JOB_ID.test(text) ? { ids: [text] } : { name: /[*?]/.test(text) ? text : `*${text}*` })),
+    ignore_case: true,
     owner,
     states: state ? [state] : [],
     limit: PAGE,
@@ -60,18 +67,22 @@ export async function jobs({ query, site }) {
   ];
   const pages = steps.some(([, changes]) => changes) && html("div.pager", buttons("Pages", steps));
   const nothing = query.size
-    ? empty("No job matches.")
+    ? empty(page.next_page ? "None on this page." : "No job matches.")
     : empty("No jobs yet.", "Try `broker submit -- hostname`.");
-  return [top, card(null, null, page.jobs.length ? table(COLUMNS, page.jobs) : nothing, pages)];
+  const startOf = starts(page.jobs, site.you, memory);
+  return [top, card(null, null, page.jobs.length ? table(columns(startOf), page.jobs) : nothing, pages)];
 }
 
 /** How it ended, where the state alone does not say. */
 export function ending(job) {
   if (job.out_of_contact) return "out of contact";
   if (!job.reason || job.state === "succeeded") return null;
-  return (
-    { exit: `exit ${job.exit_code}`, signal: `signal ${job.signal ?? ""}` }[job.reason] ?? words(job.reason)
-  );
+  const phrases = {
+    exit: `exit ${job.exit_code}`,
+    signal: `signal ${job.signal ?? ""}`,
+    launch_failed: "could not start",
+  };
+  return phrases[job.reason] ?? words(job.reason);
 }
 
 /** An array's tasks as one bar, by state. */
@@ -101,11 +112,11 @@ function where(job) {
 const waited = (job) => duration(((job.started_ms ?? job.ended_ms ?? now()) - job.submitted_ms) / 1000);
 const ran = (job) => job.started_ms && duration(((job.ended_ms ?? now()) - job.started_ms) / 1000);
 
-const COLUMNS = [
+const columns = (startOf) => [
   ["Job", ".strong", (job) => jobLink(job.id)],
   ["Name", ".fills", (job) => html("a.quiet", { href: jobAddress(job.id), tabindex: -1 }, job.name)],
   ["User", ".wide-only", (job) => [job.owner, job.origin && muted(` from ${job.origin}`)]],
-  ["State", "", (job) => [badge(job.state), " ", muted(ending(job))]],
+  ["State", "", (job) => [badge(job.state), " ", muted(ending(job) ?? startOf(job))]],
   ["Where, or tasks ended", ".wide-only", where],
   ["Cores", ".number.wide-only", (job) => number(job.cpus)],
   ["Memory", ".number.wide-only", (job) => job.memory_mb && size(job.memory_mb)],

@@ -3,20 +3,33 @@ import { roundAmount, roundDuration } from "../charts/axis.js";
 import { trendChart } from "../charts/trend.js";
 import { html } from "../dom.js";
 import { DAY_S, HOUR_S, MINUTE_S, compact, duration, number, percent, size, sum } from "../format.js";
-import { card, choices, empty, figure, heading, legend, link, meter, muted, table } from "../parts.js";
+import {
+  card,
+  choices,
+  empty,
+  figure,
+  heading,
+  jobLink,
+  legend,
+  link,
+  meter,
+  muted,
+  table,
+} from "../parts.js";
 import { address, integer } from "../route.js";
 import { attention } from "./attention.js";
+import { STARTS_SHOWN, starts } from "./starts.js";
 
 const PERIODS_S = [15 * MINUTE_S, HOUR_S, 6 * HOUR_S, DAY_S, 7 * DAY_S];
+const SHORTEST_S = 2 * MINUTE_S;
 const SHARES = { top: () => 100, mark: (amount) => `${amount}%`, exact: (amount) => `${number(amount)}%` };
 const COUNTS = { top: roundAmount, mark: compact, exact: number };
 const TIMES = { top: roundDuration, mark: duration, exact: duration };
 
-export async function overview({ query, site }) {
+export async function overview({ query, site, memory }) {
   const periodS = integer(query, "period", HOUR_S, MINUTE_S, 7 * DAY_S);
-  const { points, step_ms: stepMs } = await ask("trend", { period_s: periodS });
-  const trend = { points, stepMs, fromMs: now() - 1000 * periodS, untilMs: now() };
-  const total = (field) => sum(points.map((point) => point[field]));
+  const [trend, waiting] = await Promise.all([trendOf(periodS), waitingCard(site, memory)]);
+  const total = (field) => sum(trend.points.map((point) => point[field]));
   const totals = {
     periodS,
     ...Object.fromEntries(
@@ -40,10 +53,31 @@ export async function overview({ query, site }) {
       html(
         "div.stack",
         card("Needs attention", null, attention(site, totals)),
+        waiting,
         card("Users", null, users(site)),
       ),
     ),
   ];
+}
+
+/** A site that is younger than the period fills the charts with what it has. */
+async function trendOf(periodS) {
+  const trend = await ask("trend", { period_s: periodS });
+  const shownFromMs = Math.min(trend.since_ms ?? Infinity, now() - 1000 * SHORTEST_S);
+  const fromMs = Math.max(now() - 1000 * periodS, shownFromMs);
+  return { points: trend.points, stepMs: trend.step_ms, fromMs, untilMs: now() };
+}
+
+async function waitingCard({ you, tasks }, memory) {
+  if (!tasks.pending) return null;
+  const { jobs } = await ask("jobs", { owner: you, states: ["pending"], tasks: true, limit: STARTS_SHOWN });
+  const columns = [
+    ["Job", ".strong", (job) => jobLink(job.id)],
+    ["Name", ".fills", (job) => job.name],
+    ["When", ".number", starts(jobs, you, memory)],
+  ];
+  const all = link(address("jobs", { owner: you, state: "pending" }), "List all");
+  return jobs.length > 0 && card("Your waiting jobs", all, table(columns, jobs.slice(0, STARTS_SHOWN)));
 }
 
 function figures({ total, used, tasks, hosts }, totals) {
@@ -59,6 +93,7 @@ function figures({ total, used, tasks, hosts }, totals) {
   };
   const known = sum(Object.values(hosts));
   const up = known - (hosts.down ?? 0);
+  const drained = (hosts.draining ?? 0) + (hosts.drained ?? 0);
   const meanWait = totals.started ? `mean wait ${duration(totals.waited_s / totals.started)}` : "";
   const others = ["held", "delegated"]
     .filter((state) => tasks[state])
@@ -71,7 +106,7 @@ function figures({ total, used, tasks, hosts }, totals) {
       address("hosts"),
       "Hosts up",
       number(up),
-      `of ${number(known)}, ${number(hosts.idle ?? 0)} idle`,
+      `of ${number(known)}, ${number(hosts.idle ?? 0)} idle${drained ? `, ${number(drained)} drained` : ""}`,
       meter(up, known),
     ),
     figure(
