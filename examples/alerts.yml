@@ -18,6 +18,13 @@ groups:
           summary: The daemon cannot use its MQTT server.
           remedy: Run `broker doctor` on the head node.
 
+      - alert: BrokerStuck
+        expr: rate(broker_turn_seconds_count[5m]) == 0
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon answers here, but has finished no turn for five minutes.
+          remedy: Check the disk that holds the state folder.
+
       - alert: BrokerHostsDown
         expr: broker_hosts{state="down"} > 0
         for: 10m
@@ -44,7 +51,7 @@ groups:
 
       - alert: BrokerIdleWhileJobsWait
         expr: >
-          broker_longest_wait_seconds > 3600 and broker_allocated_cores < 0.5 * broker_capacity_cores
+          broker_longest_wait_seconds > 3600 and broker_free_cores > 0.5 * broker_capacity_cores
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -76,7 +83,8 @@ groups:
           remedy: Check the disk that holds the state folder.
 
       - alert: BrokerOverloaded
-        expr: histogram_quantile(0.9, rate(broker_loop_lag_seconds_bucket[10m])) > 0.5
+        # The share of time lost. A quantile would miss long stalls, since each is only one sample.
+        expr: rate(broker_loop_lag_seconds_sum[10m]) > 0.3
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -4,6 +4,7 @@ import re
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -79,10 +80,11 @@ def test_metrics_follow_the_site_and_gain_no_series_from_jobs(lab):
     assert rise("broker_refusals_total", "forbidden") == 1
     assert rise("broker_ads") >= 1
     assert rise("broker_planning_seconds_count") >= rise("broker_commit_seconds_count") >= 3
+    assert 0 < rise("broker_planning_seconds_sum") < rise("broker_turn_seconds_sum")
     assert rise("broker_local_jobs_total") == 3
     assert after["broker_peer_state", "far", "inbound"] == 1
     assert after["broker_hosts", "idle"] == 1
-    assert after["broker_capacity_cores",] == 2
+    assert after["broker_capacity_cores",] == after["broker_free_cores",] == 2
     wait_until(lambda: scrape(lab.port)["broker_loop_lag_seconds_count",] > 0, "the loop's lag is measured")
 
 
@@ -91,10 +93,14 @@ def test_promtool_accepts_the_metrics_and_the_rules(lab):
     promtool("check", "rules", RULES)
 
 
+def test_each_rule_fires_on_its_trouble_and_none_on_a_site_that_is_well():
+    promtool("test", "rules", Path(__file__).with_name("alerts.test.yml"))
+
+
 def test_the_rules_and_the_manual_name_the_metrics_that_exist(lab):
     text = get(lab.port, "/metrics")[1]
     served = set(re.findall(r"# TYPE (broker_\w+)", text))
-    assert set(re.findall(r"\bbroker_\w+", RULES.read_text().replace("_bucket", ""))) <= served
+    assert set(re.findall(r"\bbroker_\w+", re.sub(r"_(bucket|sum|count)\b", "", RULES.read_text()))) <= served
     manual = (REPOSITORY / "docs" / "monitoring.md").read_text()
     assert set(re.findall(r"`(broker_\w+)", manual)) == served
 
