@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker_daemon.cluster import checks
+from broker_daemon.cluster import checks, peers
 from broker_daemon.cluster.folder import ClusterFolder
 from broker_daemon.cluster.host import HOST_LOGIN
 from broker_daemon.config.agent import DEFAULT_AGENT_CONFIG, load_agent_settings

@@ -107,6 +107,13 @@ def test_settings_that_the_daemon_would_refuse_are_not_called_valid(init, folder
     says(doctor()["settings"], "problem", words)
 
 
+def test_a_missing_login_at_a_peer_is_named(init, folder, doctor):
+    init()
+    with folder.daemon_settings.open("a") as settings:
+        settings.write('[peers.lyon]\nlogin = "missing.toml"')
+    says(doctor()["peer"], "problem", "missing.toml")
+
+
 def test_a_bad_disk_or_database_is_found(init, folder, doctor, monkeypatch):
     init()
     path = folder.state / schema.DATABASE_NAME
