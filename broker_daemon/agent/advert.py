@@ -7,7 +7,9 @@ import os
 import platform
 import pwd
 import re
+import shutil
 import time
+from pathlib import Path
 
 from broker_daemon import __version__
 from broker_daemon.agent.hardware import Hardware
@@ -22,6 +24,7 @@ from broker_daemon.protocol.ads import MERGE, UPDATE, JsonAd
 
 RENEWALS_PER_LIFETIME = 6
 _RETRY_S = 1.0
+_DISK_BITS = 6
 _DISTRIBUTIONS = {"rhel": "RedHat", "centos": "CentOS", "almalinux": "AlmaLinux"}  # as HTCondor spells them
 _SET_BY_THE_AGENT = {
     *("mytype", "name", "machineresources", "cpus", "memory", "gpus", "requirements", "limitsenforcedby"),
@@ -112,11 +115,22 @@ def _measure_load() -> JsonAd:
     return {"LoadAvg": round(os.getloadavg()[0], 2), "MemoryAvailable": available_mb}
 
 
+def _free_disk_kb(folder: Path) -> int:
+    """Rounded down by up to 3%, since each change makes the daemon match jobs afresh."""
+    try:
+        free_kb = shutil.disk_usage(folder).free // 1024
+    except OSError:
+        return 0
+    dropped_bits = max(free_kb.bit_length() - _DISK_BITS, 0)
+    return free_kb >> dropped_bits << dropped_bits
+
+
 class Advertiser:
     """Renews the ad by merging what changed, so that attributes that a script merged in survive."""
 
-    def __init__(self, ad: JsonAd, every_s: int, requests: Requests) -> None:
+    def __init__(self, ad: JsonAd, every_s: int, scratch: Path, requests: Requests) -> None:
         self.ad = ad
+        self._scratch = scratch
         self._every_s, self._requests = every_s, requests
         self._started_s = int(time.time())
         self._sequence = 0
@@ -150,6 +164,8 @@ class Advertiser:
 
     async def _renew(self) -> None:
         ad = self.ad | _measure_load()
+        if not any(name.lower() == "disk" for name in ad):  # in a thread, since a file server can hang
+            ad["Disk"] = await asyncio.to_thread(_free_disk_kb, self._scratch)
         if (told := self._told) is not None:
             changed = {key: value for key, value in ad.items() if told.get(key) != value}
             merged = await self._requests.ask(MERGE, self._stamped(changed))

@@ -1,6 +1,7 @@
 """The host's ad, its settings and its health."""
 
 import os
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -129,3 +130,8 @@ async def test_a_health_command_that_hangs_or_is_missing_is_a_complaint():
     assert await check_health([sys.executable, "-S", "-c", "raise SystemExit(3)"]) == (
         "the health command failed with status 3"
     )
+
+
+async def test_the_free_space_of_the_scratch_folder_is_advertised(host):
+    await until(lambda: host.ads)
+    assert host.ads[0][1]["Disk"] == pytest.approx(shutil.disk_usage(host.scratch).free / 1024, rel=0.2)

@@ -85,6 +85,13 @@ async def test_placeholders_and_items_are_filled_in(host, tmp_path):
     assert (tmp_path / "new/test/12-004").read_text() == "12_4 2 2 1024 0 n1 1 60 1 %j one 4\nn1\nn1\n"
 
 
+async def test_placeholders_name_the_tmpdir_and_the_gpus(tmp_path):
+    launch = {"variables": (("FACTS", "%{tmpdir} %{gpu_ids}"),)}
+    script = 'test "$FACTS" = "$TMPDIR a"'
+    async with ordered_host(tmp_path, gpus=("a",)) as host:
+        await host.printed(host.shell(script, launch=launch, resources={"gpus": 1}))
+
+
 async def test_variables_of_other_schedulers_are_given_and_not_inherited(host):
     given = {"PE_HOSTFILE": "%{pe_hostfile}", "BY_HOST": "%{cpus_by_host}", "AGAIN": "%{restarts}"}
     parent = {"BROKER_JOB_ID": "9", "SLURM_NTASKS": "8", "SLURM_CONF": "kept", "AGAIN": "3"}

@@ -109,6 +109,8 @@ class Environments:
             "total_cpus": str(sum(grant.resources.get(CPUS, 0) for grant in start.grants)),
             "memory": str(self._own(start, MEMORY)),
             "gpus": str(len(self._confinement.gpus)),
+            "gpu_ids": ",".join(self._confinement.gpus),
+            "tmpdir": tmpdir,
             "hosts": ",".join(grant.host for grant in start.grants),
             "host_count": str(len(start.grants)),
             "hostfile": f"{tmpdir}/{_HOSTFILE}",
