@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from broker_daemon.collector.job_ads import at_best
+from broker_daemon.core.bulk import Bulk
 from broker_daemon.core.delegation.links import Links
 from broker_daemon.core.dependencies import Dependencies, parse_dependency, recall_for
 from broker_daemon.core.descriptions import needs_from, shared, spec_from
@@ -58,6 +59,7 @@ class Offers:
         self._state = state
         self._scheduler = scheduler
         self._dependencies = dependencies
+        self._bulk = Bulk(state.ledger)
 
     def handlers(self) -> Handlers:
         return {OFFER: self._accept}
@@ -111,6 +113,8 @@ class Offers:
         if unmatched := self._view.never_fits(candidate):
             candidate.needs = at_best(needs)  # the clock or a host's state may be all that is in the way
         self.apply_policies(candidate, is_counted=job.id in self._state.ledger.jobs)
+        spec = job.spec if needs is job.spec.needs else replace(job.spec, needs=needs)
+        self._bulk.add(job.owner, spec, self._state.now_ms)
         return unmatched
 
     def never_runs(self, job: Candidate) -> str | None:
