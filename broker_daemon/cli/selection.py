@@ -10,13 +10,12 @@ from broker_daemon.cli.options import OptionGroup, blamed_on, option, parsed
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.following import Filter, FollowCalls, parse_states
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.model.ids import Selector
+from broker_daemon.model.ids import Selector, split_ids
 from broker_daemon.model.jobs import ENDED, State
 from broker_daemon.model.principals import Principal
 
 UNFINISHED = tuple(state for state in State if state not in ENDED)
 
-_ID = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")  # a comma within brackets does not split
 _RANGE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 
 Ids = Annotated[
@@ -38,10 +37,6 @@ class FilterOptions(OptionGroup):
     def as_keywords(self) -> Filter:
         states = parsed("--state", parse_states, self.state)
         return {"name": self.name, "states": states, "queue": self.queue, "owner": self.user}
-
-
-def split_ids(text: str) -> list[str]:
-    return _ID.findall(text)
 
 
 def own_name(connection: Connection) -> str:

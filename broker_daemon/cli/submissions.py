@@ -3,12 +3,13 @@
 import os
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import typer
 from msgspec.structs import replace
 
-from broker_daemon.cli import output
+from broker_daemon.cli import common, output
 from broker_daemon.cli.options import OptionGroup, option, parsed
 from broker_daemon.client.offers import make_offer, wire_arguments
 from broker_daemon.client.options import JobOptions
@@ -65,10 +66,18 @@ class ManyOptions(OptionGroup):
     def _of_script(
         self, path: str, words: Sequence[str], options: JobOptions, source: str
     ) -> list[Submission]:
-        from broker_daemon.cli.directives import script_offers  # a command does not pay for the readers
+        # A command does not pay for the readers.
+        from broker_daemon.client.descriptions import is_settled, settle
+        from broker_daemon.client.job_files import JobFile
 
         _refuse_command(path)
-        return [Submission(source, offer) for offer in script_offers(path, words, options, self.max_running)]
+        file = JobFile(path, options, self.max_running)
+        jobs, warnings = file.read(words)
+        for warning in warnings:
+            output.note(output.plain(warning))
+        settled = partial(settle, keeps_environment=file.names_environment)
+        offers = [job.offer if is_settled(job) else common.run(partial(settled, job=job)) for job in jobs]
+        return [Submission(source, offer) for offer in offers]
 
     def _check_usage(self, words: Sequence[str], *, has_script: bool) -> None:
         if self.scripts + (self.commands is not None) + (self.each_line is not None) > 1:

@@ -15,11 +15,11 @@ from broker_daemon.cli.options import (
     with_option_groups,
 )
 from broker_daemon.cli.submissions import ManyOptions, Submission
-from broker_daemon.cli.submit_options import FlowOptions, LaunchOptions
 from broker_daemon.cli.wait import report_failures, wait_visibly
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.following import exit_code_of
 from broker_daemon.client.options import JobOptions
+from broker_daemon.client.submit_flags import FlowOptions, LaunchOptions
 from broker_daemon.client.submitting import SubmitCalls
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.protocol.jobs import Accepted

@@ -27,8 +27,8 @@ def read_plain_script(path: str | os.PathLike[str]) -> str:
     text = read_script(path)
     if found := _DIRECTIVE.match(text):
         raise BrokerError(
-            f"The script {_shown(path)} has {found[1]} lines, which only `broker submit` reads. "
-            "Submit it with that, or give its options here and run it as a command: ['sh', PATH]."
+            f"The script {_shown(path)} has {found[1]} lines, which `make_offer` does not read. "
+            "Give it to `submit` or `submit_many`."
         )
     return text
 

@@ -29,6 +29,17 @@ class PartlySubmitted(BrokerError):
         self.outcomes = outcomes
 
 
+async def offers_for(
+    connection: Connection, commands: Iterable[Sequence[Argument]], options: JobOptions
+) -> list[Offer]:
+    if options.get("script") is not None:
+        from broker_daemon.client.job_files import script_offers  # a command does not pay for the readers
+
+        return await script_offers(connection, commands, options)
+    shared = make_offer(**options)
+    return [replace(shared, command=wire_arguments(command)) for command in commands]
+
+
 class _SentEnvironment:
     def __init__(self, variables: dict[str, str]) -> None:
         self.variables = dict(variables)
@@ -43,14 +54,16 @@ class SubmitCalls(Calls):
 
     async def submit(self, command: Sequence[Argument] = (), **options: Unpack[JobOptions]) -> str:
         """Submit one job, and give its id once it is safely on disk."""
-        return (await self.offer(make_offer(command, **options))).id
+        offer, *others = await offers_for(self.connection, [command], options)
+        if others:
+            raise BrokerError("The file stands for several jobs. Use submit_many([[]], script=PATH).")
+        return (await self.offer(offer)).id
 
     async def submit_many(
         self, commands: Iterable[Sequence[Argument]], **options: Unpack[JobOptions]
     ) -> list[str]:
         """Submit a job for each command, all with these options. Raises `PartlySubmitted` if any fails."""
-        shared = make_offer(**options)
-        offers = [replace(shared, command=wire_arguments(command)) for command in commands]
+        offers = await offers_for(self.connection, commands, options)
         outcomes = [
             outcome.id if isinstance(outcome, Accepted) else outcome
             async for outcome in self.offer_many(offers)

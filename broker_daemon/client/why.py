@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from broker_daemon.client.connection import Calls
-from broker_daemon.client.offers import make_offer
 from broker_daemon.client.options import Argument, JobOptions
+from broker_daemon.client.submitting import offers_for
 from broker_daemon.protocol.jobs import OneJob
 from broker_daemon.protocol.why import DRY_RUN, WHY, Explanation
 
@@ -17,4 +17,5 @@ class WhyCalls(Calls):
 
     async def dry_run(self, command: Sequence[Argument] = (), **options: Unpack[JobOptions]) -> Explanation:
         """The same for a job that is not submitted. Raises where `submit` would."""
-        return await self.connection.call(DRY_RUN, make_offer(command, **options))
+        first, *_ = await offers_for(self.connection, [command], options)
+        return await self.connection.call(DRY_RUN, first)

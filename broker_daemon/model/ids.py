@@ -8,6 +8,12 @@ from broker_daemon.model.indices import Indices, format_indices, parse_indices
 from broker_daemon.model.spelling import quoted
 
 _SELECTOR = re.compile(r"([0-9]{1,18})(?:_(?:([0-9]+)|\[([^\]]+)\]))?")
+_ID = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")  # a comma within brackets does not split
+
+# For scripts that need a task's id in digits: a 1, the job and the index. No job's own id gets that far.
+TASK_NUMBER_TEMPLATE = "1%8{job}%7{task}"
+MAX_NUMBERED_INDEX = 10**7 - 1
+_TASK_NUMBER = re.compile("1([0-9]{8,10})([0-9]{7})")
 
 
 class Selector(NamedTuple):
@@ -23,6 +29,8 @@ class Selector(NamedTuple):
             raise BrokerError(
                 f"{quoted(str(text))} is not a job id. Write 123, or for array tasks 123_4 or 123_[1-9]."
             )
+        if numbered := _TASK_NUMBER.fullmatch(found[0]):
+            return cls(int(numbered[1]), parse_indices(numbered[2]))
         tasks = found[2] or found[3]
         return cls(int(found[1]), parse_indices(tasks) if tasks else None)
 
@@ -40,3 +48,14 @@ class Selector(NamedTuple):
 
 def task_id(job_id: int, index: int | None) -> str:
     return str(job_id) if index is None else f"{job_id}_{index}"
+
+
+def task_number(job_id: int, index: int | None) -> str:
+    """Like `task_id`, but all digits."""
+    return (
+        task_id(job_id, index) if index is None or index > MAX_NUMBERED_INDEX else f"1{job_id:08}{index:07}"
+    )
+
+
+def split_ids(text: str) -> list[str]:
+    return _ID.findall(text)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from broker_daemon.client import BrokerError
+from broker_daemon.client import BrokerError, make_offer
 
 pytestmark = pytest.mark.xdist_group("compat")
 
@@ -60,8 +60,15 @@ def test_install_leaves_a_real_command_alone(broker):
     assert Path("sinfo").read_text() == "the real one"
 
 
-def test_the_python_client_does_not_drop_directives(slurm):
+def test_the_python_client_reads_files_as_the_command_does(slurm):
+    name = script("#!/bin/sh\n#SBATCH -c 4 -t 7 -p main --mail-type=END\n#BROKER --mem 1G -c 3\necho $1\n")
+    with pytest.warns(UserWarning, match="line 2: --mail-type is ignored"):
+        job = slurm.client.wait(slurm.client.submit(["x"], script=name, cpus=2))
+    assert (job.cpus, job.memory_mb, job.time_limit_s) == (2, 1024, 420)
+    assert Path(f"slurm-{job.id}.out").read_text() == "x\n"
     with pytest.raises(BrokerError, match="has #SBATCH lines"):
-        slurm.client.submit(script=script("#!/bin/sh\n\n#SBATCH -c 4\ntrue\n"))
-    job = slurm.client.submit(script=script("cat <<END\n#SBATCH -c 4\nEND\n"))
-    assert slurm.client.wait(job).state == "succeeded"
+        make_offer(script=name)
+    name = script("executable = /bin/true\nqueue request_cpus in 1 2\n", "two.sub")
+    with pytest.raises(BrokerError, match="several jobs"):
+        slurm.client.submit(script=name)
+    assert [job.cpus for job in slurm.client.jobs(slurm.client.submit_many([[]], script=name))] == [1, 2]

@@ -1,6 +1,6 @@
 import pytest
 
-from broker_daemon.cli.descriptions import source_of
+from broker_daemon.client.descriptions import source_of
 from broker_daemon.formats.scripts import read_job_file
 
 

@@ -9,9 +9,9 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from broker_daemon.cli.descriptions import UNFINISHED
 from broker_daemon.cli.slurm.common import folded, listed
 from broker_daemon.client.connection import Connection
+from broker_daemon.client.descriptions import UNFINISHED
 from broker_daemon.client.following import FollowCalls
 from broker_daemon.client.site import SiteCalls
 from broker_daemon.formats.description import WHOLE_SITE

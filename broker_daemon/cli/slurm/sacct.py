@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 
-from broker_daemon.cli.descriptions import user_of
 from broker_daemon.cli.output import plain
 from broker_daemon.cli.slurm import common
 from broker_daemon.cli.slurm.common import clock, listed, moment
 from broker_daemon.cli.slurm.rows import Row, Selection
 from broker_daemon.client.connection import Connection
+from broker_daemon.client.descriptions import user_of
 from broker_daemon.client.times import to_ms
 from broker_daemon.formats.settings import Setting
 from broker_daemon.model.errors import BrokerError

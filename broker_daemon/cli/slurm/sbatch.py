@@ -4,9 +4,9 @@ import os
 import sys
 from itertools import chain
 
-from broker_daemon.cli.descriptions import settle, source_of
 from broker_daemon.cli.slurm import common
 from broker_daemon.client.connection import Connection
+from broker_daemon.client.descriptions import settle, source_of
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.scripts import read_script
 from broker_daemon.formats import scripts

@@ -2,10 +2,10 @@
 
 import signal
 
-from broker_daemon.cli.descriptions import user_of
 from broker_daemon.cli.slurm import common
 from broker_daemon.cli.slurm.rows import UNFINISHED_STATES, Selection
 from broker_daemon.client.connection import Connection
+from broker_daemon.client.descriptions import user_of
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.site import SiteCalls
 from broker_daemon.client.steering import parse_signal

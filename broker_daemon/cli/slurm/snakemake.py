@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from broker_daemon.cli.descriptions import settle
 from broker_daemon.cli.slurm import common
 from broker_daemon.client.connection import Connection
+from broker_daemon.client.descriptions import settle
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.offers import make_offer
 from broker_daemon.formats.description import Description

@@ -5,12 +5,12 @@ import math
 from datetime import datetime, timedelta
 
 from broker_daemon.cli import output
-from broker_daemon.cli.descriptions import user_of
 from broker_daemon.cli.slurm import common
 from broker_daemon.cli.slurm.columns import Field, Table
 from broker_daemon.cli.slurm.common import clock, listed, moment
 from broker_daemon.cli.slurm.rows import CODES, NULL, UNFINISHED_STATES, Row, Selection
 from broker_daemon.client.connection import Connection
+from broker_daemon.client.descriptions import user_of
 from broker_daemon.client.why import WhyCalls
 from broker_daemon.formats.description import whole_number
 from broker_daemon.formats.settings import Setting

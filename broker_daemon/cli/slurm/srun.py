@@ -6,11 +6,11 @@ import os
 from collections import Counter
 from contextlib import suppress
 
-from broker_daemon.cli.descriptions import settle, source_of
 from broker_daemon.cli.slurm import common
 from broker_daemon.cli.slurm.placement import Share, StepLocks, Wish, place_anyhow
 from broker_daemon.cli.slurm.tasks import Launch, run_tasks
 from broker_daemon.client.connection import Connection
+from broker_daemon.client.descriptions import settle, source_of
 from broker_daemon.client.host_calls import JobHost, enclosing_job, through_agent, through_daemon
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.steps import kept_alive, running_step

@@ -3,11 +3,11 @@
 import re
 from typing import Annotated
 
-from broker_daemon.cli.options import OptionGroup, assignments, option, parsed
-from broker_daemon.cli.selection import split_ids
+from broker_daemon.client.flags import OptionGroup, assignments, option, parsed
 from broker_daemon.client.options import JobOptions
 from broker_daemon.client.steering import parse_signal
 from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.ids import split_ids
 from broker_daemon.model.jobs import EarlySignal
 from broker_daemon.model.units import parse_duration_s
 
