@@ -30,7 +30,7 @@ URGENT_AFTER_GUESSES = 400
 LATE_AFTER_PATIENCES = 1.15
 # Overdue jobs pack better if those that fit go first, and if wide ones follow each other.
 FITTING_BONUS = 1.4
-WIDTH_BONUS = 1.5
+WIDTH_BONUS = 0.75
 BACKFILL_WAIT_BONUS = 1.5
 LIKE_JOB_RUNS_FACTOR = 2.5  # on a guess: jobs that fail at once are seldom found running
 FACTOR_LIFE_MS = 600_000  # usage moves slowly, except at the user's own starts and ends

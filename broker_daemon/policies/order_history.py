@@ -18,7 +18,7 @@ OTHER_JOBS_WEIGHT = 0.4  # a user whose jobs have just been failing is likely to
 MAX_HABITS = 20_000
 
 BACKLOG_HALF_LIFE_MS = 90 * 86400 * 1000
-PART_OF_BACKLOG = 0.75
+PART_OF_BACKLOG = 0.78
 # When the site is far behind, packing matters most, and overdue jobs pack best.
 PART_LOST_AT_PEAK = 0.2
 SHORTEST_GRACE_S, LONGEST_GRACE_S = 600, 6 * 3600
