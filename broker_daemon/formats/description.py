@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.ids import MAX_NUMBERED_INDEX, TASK_NUMBER_TEMPLATE
 from broker_daemon.model.ostext import from_wire, readable, to_wire
 from broker_daemon.protocol.jobs import Offer
 
@@ -44,6 +45,11 @@ class Source(NamedTuple):
 
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.directory, path))
+
+    def from_home(self, path: str) -> str:
+        """A leading `~` would otherwise become a folder of that name."""
+        home = self.environment.get("HOME") if path.partition("/")[0] == "~" else None
+        return home + path[1:] if home else os.path.expanduser(path)
 
     def local(self, path: str) -> str:
         """A path that the file names, as this process can open it."""
@@ -89,6 +95,12 @@ def job_name(text: str) -> str:
 
 def array_of(fields: Fields) -> indices.Indices | None:
     return indices.parse_indices(fields["array"].partition("%")[0]) if fields.get("array") else None
+
+
+def id_template(fields: Fields) -> str:
+    """For the job's id, or that of each task of an array, in digits."""
+    array = array_of(fields)
+    return TASK_NUMBER_TEMPLATE if array and array[-1][1] <= MAX_NUMBERED_INDEX else "%{id}"
 
 
 def whole_number(text: str, least: int = 1) -> int:

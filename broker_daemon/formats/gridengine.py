@@ -188,6 +188,8 @@ def _rank(soft: list[Setting], warnings: Warnings) -> str | None:
             for wish in resources.resources_of(setting).values():
                 if wish.name.startswith(("h_", "s_")) or wish.name in ("mem_free", "virtual_free"):
                     warnings.ignore(wish, "a limit cannot be a soft request")
+                elif wish.name in resources.GPUS:
+                    warnings.ignore(wish, "GPUs cannot be a soft request")
                 else:
                     wishes.append(resources.condition_of(wish))
         elif "@" in setting.value:
@@ -207,6 +209,9 @@ def _dependencies(hard: list[Setting], warnings: Warnings) -> tuple[tuple[str, .
     """By id, and by name."""
     entries = [entry for _, entry in _entries(hard, "hold_jid")]
     after = [f"any:{entry}" for entry in entries if entry.isdecimal()]
+    for setting, entry in _entries(hard, "hold_jid"):
+        if entry[0].isdigit() and not entry.isdecimal():  # no job's name, so nothing would be waited for
+            raise setting.refusal("give a job's number alone, or a name that starts with a letter")
     for setting, entry in _entries(hard, "hold_jid_ad"):
         if not entry.isdecimal():
             raise setting.refusal("name the array by its id")
@@ -240,8 +245,7 @@ def _with_shell(text: str, shell: Setting | None) -> str:
 
 
 def _from_home(path: str, source: Source) -> str:
-    home = source.environment.get("HOME") or os.path.expanduser("~")
-    return os.path.expanduser(re.sub(r"^~(?=/|$)|\$HOME", lambda _: home, path))
+    return source.from_home(path).replace("$HOME", source.from_home("~"))
 
 
 def _directory(hard: list[Setting], source: Source) -> str | None:
@@ -306,6 +310,7 @@ def _variables(fields: Fields, source: Source) -> dict[str, str]:
         "NHOSTS": "%{host_count}",
         "NQUEUES": "%{host_count}",
         "QUEUE": literal(fields.get("queue", "all.q")),
+        "TMP": "%{tmpdir}",
         "ENVIRONMENT": "BATCH",
     }
     folder = literal(fields.get("directory") or _from_home("~", source))

@@ -16,7 +16,7 @@ _MEMORY = (  # for each slot. The first of them that a job names is its limit.
     *("h_vmem", "h_rss", "h_data", "m_mem_free", "s_vmem", "s_rss", "s_data"),
     *("mem_free", "mf", "virtual_free", "vf", "mem", "rmem", "ram_free", "tmem"),
 )
-_GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
+GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
 _IGNORED = by_name(
     {
         "jobs get their host's resource limits": "h_stack s_stack h_core s_core h_fsize s_fsize",
@@ -32,7 +32,7 @@ _MULTIPLIERS = {"": 1} | {
     for power, letter in enumerate(letters, 1)
 }
 _ONE_HOST = re.compile(
-    r"smp|thread|openmp|omp|share|shm|serial|local|multicore|onenode|single", re.IGNORECASE
+    r"smp|thread|openmp(?!i)|omp(?!i)|share|shm|serial|local|multicore|onenode|single", re.IGNORECASE
 )
 _YES, _NO = ("", "true", "1"), ("false", "0")
 _OPEN_RANGE_FACTOR = 16
@@ -56,7 +56,7 @@ def hard_fields(asked: dict[str, Setting], warnings: Warnings) -> Fields:
             continue
         if name in _IGNORED:
             warnings.ignore(setting, _IGNORED[name])
-        elif name in _GPUS:
+        elif name in GPUS:
             fields["gpus"] = setting.parsed(lambda text: 1 if text.lower() in _YES else whole_number(text, 0))
         elif name in ("exclusive", "excl"):
             fields["exclusive"] = setting.value.lower() not in _NO

@@ -11,6 +11,7 @@ from broker_daemon.formats.description import (
     Fields,
     Reading,
     Source,
+    id_template,
     job_name,
     offer_of,
     overridden,
@@ -55,7 +56,6 @@ _OPTION = re.compile(r"(--[\w-]+|-\w)\s*=?\s*(.*)")
 _LEADING_WALLTIME = re.compile(r"^(walltime\s*=\s*[0-9:]+)\s*,(.+)")
 _UNKNOWN_LEVEL = re.compile(r"(?:^|[/+}])\s*(cpu|thread)s?\s*=", re.IGNORECASE)
 _ALWAYS = {
-    **dict.fromkeys(("OAR_JOB_ID", "OAR_JOBID"), "%{id}"),
     **dict.fromkeys(("OAR_ARRAY_ID", "OAR_ARRAYID"), "%{job}"),
     **dict.fromkeys(("OAR_NODEFILE", "OAR_NODE_FILE", "OAR_FILE_NODES"), "%{hostfile}"),
     "OAR_USER": "%{user}",
@@ -72,24 +72,28 @@ def read(source: Source) -> Reading:
     def every(name: str) -> list[Setting]:
         return [setting for setting in settings if setting.name == name]
 
+    for setting in every("resource") if len(every("resource")) > 1 else ():
+        if re.fullmatch(r"walltime\s*=[^,]*", setting.value):
+            warnings.add(setting, "with only a walltime is an alternative of one core. Join it to the other")
     name = source.overrides.get("name") or job_name(texts.get("name", ""))
     stem = "OAR.%jobname%.%jobid%" if name else "OAR.%jobid%"
     own = {
         "name": name or source.name,
-        "directory": source.absolute(texts.get("directory", ".")),
+        "directory": source.absolute(source.from_home(texts.get("directory", "."))),
         "queue": texts.get("queue"),
         "attributes": {"Account": job_name(texts["project"])} if "project" in texts else None,
         "assets": assets or None,
         "require": all_of(setting.parsed(filter_as_expression) for setting in every("property")),
         "after": tuple(f"any:{setting.parsed(Selector.parse)}" for setting in every("anterior")),
         "hold": "hold" in last,
-        "stdout": _path(texts.get("stdout", f"{stem}.stdout"), name),
-        "stderr": _path(texts.get("stderr", f"{stem}.stderr"), name),
         "early_signal": _checkpoint(last),
         **_requests(every("resource"), keeps_walltime="time" not in source.overrides),
         **_array(last, source),
     }
     fields = overridden(script_fields(source) | own, source.overrides)
+    for stream in ("stdout", "stderr"):
+        pattern = source.from_home(texts.get(stream, f"{stem}.{stream}"))
+        fields.setdefault(stream, _path(pattern, name, id_template(fields)))
     variables = _ALWAYS | _variables(fields, name, texts.get("project", "default"))
     return Reading([Description(offer_of(fields, variables))], list(warnings))
 
@@ -177,13 +181,14 @@ def _array(last: dict[str, Setting], source: Source) -> Fields:
     return {"array": f"1-{len(items)}", "items": items}
 
 
-def _path(pattern: str, name: str) -> str:
-    return literal(pattern).replace("%%jobid%%", "%{id}").replace("%%jobname%%", "%{name}" if name else "")
+def _path(pattern: str, name: str, job_id: str) -> str:
+    return literal(pattern).replace("%%jobid%%", job_id).replace("%%jobname%%", "%{name}" if name else "")
 
 
 def _variables(fields: Fields, name: str, project: str) -> dict[str, str]:
     index = "%{task}" if "array" in fields else "1"
     variables = {
+        **dict.fromkeys(("OAR_JOB_ID", "OAR_JOBID"), id_template(fields)),
         **dict.fromkeys(("OAR_ARRAY_INDEX", "OAR_ARRAYINDEX"), index),
         **dict.fromkeys(
             ("OAR_WORKDIR", "OAR_O_WORKDIR", "OAR_WORKING_DIRECTORY"), literal(fields["directory"])

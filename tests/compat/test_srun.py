@@ -1,5 +1,6 @@
 import os
 import pty
+import pwd
 import shutil
 import subprocess
 import sys
@@ -18,9 +19,10 @@ def inside(slurm, lab):
     """Jobs here call `srun`, which their user must be able to run."""
     as_user = {"user": lab.user} if os.geteuid() == 0 else {}
     try:
-        subprocess.run([sys.executable, "-c", "import broker_daemon"], check=True, **as_user)
-    except (PermissionError, subprocess.CalledProcessError):
-        pytest.skip("this Python is closed to other users")
+        is_open = subprocess.run([sys.executable, "-c", "import broker_daemon"], **as_user).returncode == 0
+    except PermissionError:
+        is_open = False
+    need(is_open, "this Python is closed to other users")
     return slurm
 
 
@@ -46,11 +48,25 @@ def test_tasks_spread_over_the_jobs_hosts_with_their_ranks_files_and_gpus(inside
 def test_steps_side_by_side_take_turns_at_the_jobs_cores(inside):
     alone = "mkdir $BROKER_HOST && sleep 0.5 && rmdir $BROKER_HOST && echo done"
     step = f"srun -Q -N1 -n1 --exclusive sh -c '{alone}' &"
-    assert inside.output(f"for _ in 1 2 3; do {step} done; wait", "-N2") == "done\n" * 3
+    assert inside.output(f"for _ in 1 2 3; do {step} done; wait", "-N2", "-c2") == "done\n" * 3
+
+
+def test_a_task_of_an_array_has_a_number_that_names_its_files_and_itself(inside):
+    job = inside.submit(
+        "echo $((SLURM_JOB_ID)); srun --jobid=$SLURM_JOB_ID -o %j.step true", "-a", "8-9", "-o", "%j.out"
+    )
+    inside.client.wait(job, timeout_s=30)
+    numbers = inside("sacct", "-nPj", job, "-o", "JobIDRaw").split()
+    assert [Path(f"{number}.out").read_text().strip() for number in set(numbers)] == list(set(numbers))
+    assert sorted(path.stem for path in Path().glob("*.step")) == numbers
+    assert inside("sacct", "-nPj", numbers[1], "-o", "JobID") == f"{job}_9\n"
+    uid = pwd.getpwnam(inside.client.show(job).owner).pw_uid
+    assert inside("squeue", "-h", "-tall", "-j", numbers[0], "-u", uid, "-o%A") == f"{numbers[0]}\n"
 
 
 def test_a_signal_goes_to_the_steps_and_not_the_batch_shell(inside):
-    job = inside.submit("""srun sh -c 'trap "echo got; exit" USR2; touch up; sleep 100 & wait'; echo after""")
+    step = """srun sh -c 'trap "echo got; exit 0" USR2; touch up; sleep 100 & wait' """
+    job = inside.submit(f"{step}; echo after")
     wait_until(Path("up").exists, "the step runs")
     inside("scancel", job, "--signal", "USR2")
     assert inside.client.wait(job, timeout_s=30).state == "succeeded"

@@ -44,6 +44,17 @@ def test_htcondor_jobs_get_their_own_directories_variables_and_the_cluster_id(br
     assert Path("run 1/out").read_text() == f"run 1 {job}.1 {job}$;\n"
 
 
+def test_htcondor_jobs_find_their_scratch_folder_and_the_usual_machine_attributes(broker):
+    name = script(
+        "executable = /usr/bin/printenv\narguments = _CONDOR_SCRATCH_DIR TMPDIR\noutput = out\n"
+        "requirements = HasFileTransfer && TARGET.TotalCpus == 8\nqueue\n",
+        "job.sub",
+    )
+    broker.ended(broker("submit", name))
+    scratch, tmpdir = Path("out").read_text().splitlines()
+    assert scratch == tmpdir
+
+
 def test_grid_engine_jobs_wait_by_name_and_learn_their_hosts(broker):
     first = broker("submit", script("#$ -N align -h -q all.q -cwd\ntrue\n"))
     second = broker("submit", script('#$ -cwd -hold_jid ali* -pe mpi 12 -o out\ncat "$PE_HOSTFILE"\n'))

@@ -86,6 +86,8 @@ def test_a_command_means_what_it_does_to_condor_submit(offers, line, expected, m
         ('transfer_output_remaps = "a = b"', "transfer_output_remaps"),
         ("transfer_input_files = data/a.txt\nshould_transfer_files = YES", "would not find data/a.txt"),
         ("arguments = $$(Memory)", "$$()"),
+        ("queue in [1] (a, b)", "Write a slice"),
+        ('+SingularityImage = "x"', "start the container"),
         ('arguments = "open', "do not pair up"),
         ("requirements = Memory >", "not an expression"),
         ("request_memory = lots", "does not come to a number"),
@@ -106,6 +108,11 @@ def test_what_cannot_be_obeyed_is_refused_by_name_and_line(offers, line, cause):
     with pytest.raises(BrokerError, match=r"^job\.sh, line 2: ") as refusal:
         offers(f"{line}\nqueue")
     assert cause in str(refusal.value)
+
+
+def test_arithmetic_needs_no_host_to_be_filled_in(offers):
+    (job,) = offers("arguments = $$([($(Process) + 1) * 10])\nqueue 2")
+    assert [item.arguments for item in job.items] == [("10",), ("20",)]
 
 
 def test_a_misspelt_command_is_pointed_out_and_a_used_macro_is_not(read):

@@ -32,7 +32,10 @@ def offer(offer_of):
             ["-a 3", "--anterior 4", "-t token:matlab=2"],
             {"after": ("any:3", "any:4"), "assets": {"matlab": 2}},
         ),
-        (["-n a", "--array 3", "-O %jobname%.%jobid%.5%"], {"array": "1-3", "stdout": "%{name}.%{id}.5%%"}),
+        (
+            ["-n a", "--array 3", "-O %jobname%.%jobid%.5%"],
+            {"array": "1-3", "stdout": "%{name}.1%8{job}%7{task}.5%%"},
+        ),
     ],
 )
 def test_an_option_means_what_it_does_to_oarsub(offer, lines, expected):
@@ -61,6 +64,11 @@ def test_a_parameter_file_gives_each_task_its_arguments(offer, tmp_path):
     (tmp_path / "points").write_bytes(b"\xef\xbb\xbf# x y\r\n1 'two words'\r\n\r\n3 # last\r\n")
     job = offer("--array-param-file points")
     assert (job.array, [item.arguments for item in job.items]) == ("1-2", [("1", "two words"), ("3",)])
+
+
+def test_a_walltime_on_a_line_of_its_own_is_pointed_out(read):
+    (warning,) = read("#OAR -l core=4\n#OAR -l walltime=2\n").warnings
+    assert "line 2: -l with only a walltime" in warning
 
 
 def test_a_time_on_the_command_line_wins_over_every_walltime(offer):

@@ -116,6 +116,13 @@ def test_file_names_are_filled_in_as_slurm_fills_them(offer):
     assert filled == "y_5_5_5_4294967294_0_0_batch_0005_%z_%_%{job}_x_u_h"
 
 
+def test_a_path_may_start_at_home_and_a_variable_in_one_is_pointed_out(read, monkeypatch):
+    monkeypatch.setenv("HOME", "/h")
+    ((job, _),), (warning,) = read("#SBATCH -D ~ -o ~/o -e $USER/e\ntrue\n")
+    assert (job.directory, job.stdout, job.stderr) == ("/h", "/h/o", "$USER/e")
+    assert "-e has a $" in warning
+
+
 def test_a_harmless_option_gets_one_warning(read):
     _, warnings = read("#SBATCH --mail-type=END\n#SBATCH --mail-type=FAIL --no-requeue\ntrue\n")
     assert warnings == ["job.sh, line 2: --mail-type is ignored: the broker sends no mail."]

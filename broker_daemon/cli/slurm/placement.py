@@ -55,6 +55,9 @@ class Wish:
         self._tasks = tasks or most * (self._per_node or inherited("SLURM_NTASKS_PER_NODE") or 1)
         self._least, self._most = min(least, self._tasks), min(most, self._tasks)
         self._cores = options.parsed("cpus-per-task", whole_number) or inherited("SRUN_CPUS_PER_TASK") or 1
+        # Else more steps would run side by side than the job has tasks, each with a task's threads.
+        if self._tasks == 1 and "cpus-per-task" not in options and not inherited("SRUN_CPUS_PER_TASK"):
+            self._cores = inherited("SLURM_CPUS_PER_TASK") or 1
         if "overcommit" in options or environment.get("SLURM_OVERCOMMIT"):
             self._cores = 0
         generic = [

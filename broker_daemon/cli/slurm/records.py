@@ -46,7 +46,7 @@ def _job(row: Row, detail: JobDetail) -> Record:
     array = f" ArrayJobId={row.number} ArrayTaskId={row.tasks}" if row.tasks else ""
     restarts = max((each.number - 1 for each in detail.attempts), default=0)
     record = [
-        f"JobId={row.number if row.is_folded else row.id}{array} JobName={job.name}",
+        f"JobId={row.raw_id}{array} JobName={job.name}",
         _identity(job.owner),
         f"Priority={detail.priority} Nice=0 Account={row.account or NULL} QOS={NULL}",
         f"JobState={row.state} Reason={row.reason} Dependency={row.dependency or NULL}",

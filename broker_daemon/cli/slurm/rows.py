@@ -1,9 +1,11 @@
 """A job, or an array's task or range of tasks, in Slurm's terms."""
 
 import asyncio
+import pwd
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -19,7 +21,7 @@ from broker_daemon.formats.settings import Setting
 from broker_daemon.formats.slurm.values import host_names
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError
-from broker_daemon.model.ids import Selector
+from broker_daemon.model.ids import Selector, task_number
 from broker_daemon.model.jobs import ENDED, Reason, State
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.jobs import JobDetail, JobStatus
@@ -102,6 +104,15 @@ class Row:
     @property
     def id(self) -> str:
         return f"{self.number}_[{self.tasks}]" if self.is_folded else self.job.id
+
+    @property
+    def raw_id(self) -> str:
+        """What the job sees as SLURM_JOB_ID."""
+        return (
+            self.number
+            if self.is_folded or not self._tasks
+            else task_number(int(self.number), int(self._tasks))
+        )
 
     @property
     def reason(self) -> str:
@@ -206,6 +217,12 @@ def state_names(words: Iterable[str]) -> set[str]:
     return names
 
 
+def _user_name(name_or_uid: str) -> str:
+    with suppress(KeyError, ValueError, OverflowError):
+        return pwd.getpwuid(int(name_or_uid)).pw_name
+    return name_or_uid
+
+
 @dataclass
 class Selection:
     """Each condition that is empty lets every job through."""
@@ -225,7 +242,10 @@ class Selection:
         names = [each.value for each in settings if each.name in ("name", "jobname")]
         return cls(
             ids,
-            listed(settings, "user", "users") + [me for each in settings if each.name == "me"],
+            [
+                *map(_user_name, listed(settings, "user", "users")),
+                *(me for each in settings if each.name == "me"),
+            ],
             state_names(listed(settings, "state", "states")),
             [name for text in names for name in (text, *text.split(","))],
             listed(settings, "partition"),

@@ -26,6 +26,14 @@ _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _BRIEF = "JobID,State,ExitCode"
 _LONG = "JobID,JobName,Partition,MaxRSS,AllocCPUS,Elapsed,TotalCPU,State,ExitCode,ReqMem,AllocTRES"
 _FROM_DETAILS = {"Account", "WorkDir", "Priority"}
+# By width. Slurm too leaves empty what it does not keep.
+_NOT_KEPT = {
+    8: "NTasks MaxPages",
+    10: "QOS AveCPU AvePages AveRSS AveVMSize MaxRSSNode MaxRSSTask MaxVMSize MinCPU SystemCPU UserCPU WCKey",
+    12: "MaxDiskRead MaxDiskWrite",
+    14: "AveDiskRead AveDiskWrite Comment ConsumedEnergy",
+    19: "Constraints Eligible",
+}
 _MOST_LISTED_TASKS = 10_000
 _UNITS_S = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 
@@ -43,7 +51,7 @@ def _cpu_time(row: Row) -> str:
 # Title, width (negative to the left) and value.
 _FIELDS: dict[str, tuple[int, Callable[[Row], object]]] = {
     "JobID": (-12, _id),
-    "JobIDRaw": (-12, lambda row: row.number if row.is_folded else row.id),
+    "JobIDRaw": (-12, lambda row: row.raw_id),
     "JobName": (10, lambda row: row.job.name),
     "User": (9, lambda row: row.job.owner),
     "Partition": (10, lambda row: row.partition),
@@ -74,12 +82,10 @@ _FIELDS: dict[str, tuple[int, Callable[[Row], object]]] = {
     "ReqTRES": (10, lambda row: row.resources),
     "WorkDir": (20, lambda row: row.directory),
     "Priority": (10, lambda row: row.detail and row.detail.priority),
-    # The broker does not keep these, and Slurm too leaves them empty where it does not.
-    **dict.fromkeys(
-        ("QOS", "MaxVMSize", "AveRSS", "AveCPU", "MaxDiskRead", "MaxDiskWrite"), (10, lambda _: None)
-    ),
-    "NTasks": (8, lambda _: None),
-    "Comment": (14, lambda _: None),
+    "Cluster": (10, lambda _: "broker"),
+    "ReqNodes": (8, lambda row: row.host_count),
+    "Suspended": (10, lambda _: clock(0)),
+    **{title: (width, lambda _: None) for width, titles in _NOT_KEPT.items() for title in titles.split()},
 }
 
 
@@ -142,8 +148,10 @@ async def _rows(connection: Connection, settings: list[Setting], needs_details: 
     selection = Selection.of(settings, common.job_ids(listed(settings, "jobs")), user_of(connection))
     if not (selection.owners or selection.ids or "allusers" in last):
         selection.owners = [user_of(connection)]
-    if "starttime" in last or not selection.ids:
-        selection.ended_since = last["starttime"].parsed(_moment) if "starttime" in last else _moment("today")
+    if "starttime" in last:
+        selection.ended_since = last["starttime"].parsed(_moment)
+    elif not selection.ids:
+        selection.ended_since = _moment("today")
     until_ms = last["endtime"].parsed(_moment).timestamp() * 1000 if "endtime" in last else math.inf
     rows = await selection.rows(connection, with_details=needs_details)
     rows = [row for row in rows if row.job.submitted_ms <= until_ms]

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from datetime import datetime, timedelta
 
 from broker_daemon.cli import output
@@ -39,7 +40,7 @@ def _time_left(row: Row) -> str:
 
 _FIELDS: list[Field[Row]] = [
     Field("i", "jobarrayid", "JOBID", lambda row: row.id),
-    Field("A", "jobid", "JOBID", lambda row: row.number if row.is_folded else row.id),
+    Field("A", "jobid", "JOBID", lambda row: row.raw_id),
     Field("F", "arrayjobid", "ARRAY_JOB_ID", lambda row: row.number),
     Field("K", "arraytaskid", "ARRAY_TASK_ID", lambda row: row.tasks or "N/A"),
     Field("j", "name", "NAME", lambda row: row.job.name),
@@ -112,7 +113,8 @@ def main(words: list[str]) -> int:
 def _table(last: dict[str, Setting]) -> Table[Row]:
     if "Format" in last:
         return Table(_FIELDS, last["Format"].value, is_long_form=True)
-    usual = _START_FORMAT if "start" in last else _LONG_FORMAT if "long" in last else _FORMAT
+    plain = os.environ.get("SQUEUE_FORMAT") or _FORMAT
+    usual = _START_FORMAT if "start" in last else _LONG_FORMAT if "long" in last else plain
     return Table(_FIELDS, last["format"].value if "format" in last else usual)
 
 

@@ -51,7 +51,7 @@ def main(words: list[str]) -> int:
         warnings.ignore(options["wait"], "every task may run to its end")
     options.vet(warnings)
     own_job = enclosing_job()
-    if own_job and options.text("jobid") in (None, own_job):
+    if own_job and common.job_ids([options.text("jobid") or own_job]) == [own_job]:
         common.tell("srun: warning", warnings)
         return asyncio.run(_inside(options, command, own_job))
     if "jobid" in options:

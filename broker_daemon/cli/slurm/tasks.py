@@ -22,7 +22,7 @@ from broker_daemon.formats.description import whole_number
 from broker_daemon.formats.slurm import values
 from broker_daemon.formats.slurm.job import appends
 from broker_daemon.formats.slurm.options import Options
-from broker_daemon.model.ids import Selector
+from broker_daemon.model.ids import Selector, task_number
 from broker_daemon.model.indices import format_indices, from_sorted
 from broker_daemon.model.templates import output_path
 from broker_daemon.protocol.calls import StepEnd
@@ -135,7 +135,14 @@ class _Files:
         if pattern in ("all", str(rank)):
             return None
         job, step = Selector.parse(launch.job_id), launch.step_id
-        known: dict[str, str | int] = {"t": rank, "n": task.node, "s": step, "J": f"{launch.job_id}.{step}"}
+        number = task_number(job.job_id, job.only_index)
+        known: dict[str, str | int] = {
+            "t": rank,
+            "n": task.node,
+            "s": step,
+            "j": number,
+            "J": f"{number}.{step}",
+        }
         if job.only_index is None:
             known["a"] = values.NO_TASK
         template = (

@@ -76,7 +76,7 @@ _REFUSED = by_name(
             "transfer_output_remaps output_destination output_directory transfer_plugins public_input_files "
             "remote_initialdir"
         ),
-        "start the container in the executable": "docker_* container_*",
+        "start the container in the executable": "docker_* container_* my.singularityimage",
         "the broker has no start times": "deferral_* cron_*",
         "a job is stopped with TERM, then KILL": "kill_sig remove_kill_sig hold_kill_sig",
         "ask for several hosts with --resources": "machine_count",
@@ -102,6 +102,17 @@ _GPU_BOUNDS = {
     "gpus_maximum_capability": "GPUCapability <=",
     "gpus_minimum_memory": "GPUMemory >=",
 }
+_STAND_INS = by_name(  # for what every HTCondor machine advertises
+    {
+        "true": "hasfiletransfer",
+        "TARGET.Cpus": "totalcpus totalslotcpus detectedcpus",
+        "TARGET.Memory": "totalslotmemory detectedmemory",
+        "TARGET.GPUs": "totalgpus totalslotgpus",
+        "TARGET.GPUCapability": "cudacapability gpus_capability",
+        "TARGET.GPUMemory": "cudaglobalmemorymb gpus_globalmemorymb",
+        "TARGET.GPUModel": "cudadevicename gpus_devicename",
+    }
+)
 _STRING_OR_NAME = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w.])[A-Za-z_][\w.]*(?![\w.]|\s*\()')
 _KEYWORDS = {"true", "false", "undefined", "error", "is", "isnt"}
 
@@ -159,7 +170,7 @@ def job_fields(commands: Commands, source: Source) -> Fields:
         attributes["Account"] = job_name(commands["accounting_group"].value)
     limits = (_count(commands, name, ad) for name in ("allowed_execute_duration", "allowed_job_duration"))
     resources = _resources(commands, ad)
-    conditions = _expressions(commands, "requirements")
+    conditions = _about_hosts(commands, "requirements")
     conditions += _gpu_conditions(commands) if resources["gpus"] else []
     name, getenv = commands.get("batch_name"), commands.get("getenv")
     return resources | {
@@ -170,7 +181,7 @@ def job_fields(commands: Commands, source: Source) -> Fields:
         "hold": "hold" in commands and commands["hold"].parsed(truth_of),
         "attributes": attributes or None,
         "require": all_of(conditions),
-        "rank": all_of(_expressions(commands, "rank")),
+        "rank": all_of(_about_hosts(commands, "rank")),
         "environment": getenv and getenv.parsed(lambda text: _inherited(text, source)),
     }
 
@@ -209,6 +220,16 @@ def _expressions(commands: Commands, name: str) -> list[str]:
         return []
     commands[name].parsed(checked)
     return [commands[name].value]
+
+
+def _about_hosts(commands: Commands, name: str) -> list[str]:
+    """A site that gives its hosts one of HTCondor's own attributes is still believed."""
+
+    def with_stand_in(found: re.Match[str]) -> str:
+        stand_in = _STAND_INS.get(found[0].lower().removeprefix("target."))
+        return f"({found[0]} ?: {stand_in})" if stand_in else found[0]
+
+    return [_STRING_OR_NAME.sub(with_stand_in, text) for text in _expressions(commands, name)]
 
 
 def _gpu_conditions(commands: Commands) -> list[str]:

@@ -17,7 +17,7 @@ from broker_daemon.formats.description import (
 )
 from broker_daemon.formats.htcondor.commands import Commands, command_name, job_fields, shapes_job, vet
 from broker_daemon.formats.htcondor.launch import Launch, interpreter_of, launch_of, needs_copying
-from broker_daemon.formats.htcondor.macros import CLUSTER, Macros, truth_of
+from broker_daemon.formats.htcondor.macros import CLUSTER, Macros, truth_of, with_constants_filled
 from broker_daemon.formats.htcondor.statements import Statements
 from broker_daemon.formats.settings import Setting, Warnings
 from broker_daemon.model import indices
@@ -27,13 +27,11 @@ from broker_daemon.model.spelling import quoted
 from broker_daemon.model.templates import literal
 from broker_daemon.protocol.envelope import MAX_MESSAGE_BYTES
 
-_THREAD_COUNTS = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "JULIA_NUM_THREADS",
-    "GOMAXPROCS",
-)
+_THREAD_COUNTS = """
+    CUBACORES GOMAXPROCS JULIA_NUM_THREADS MKL_NUM_THREADS NUMEXPR_NUM_THREADS OMP_NUM_THREADS
+    OMP_THREAD_LIMIT OPENBLAS_NUM_THREADS PYTHON_CPU_COUNT ROOT_MAX_THREADS TF_NUM_THREADS
+"""
+_SCRATCH = dict.fromkeys(("_CONDOR_SCRATCH_DIR", "TMP", "TEMP"), "%{tmpdir}")
 _PORTION_BYTES = MAX_MESSAGE_BYTES * 3 // 4
 _ITEM_KEYS_BYTES = 32
 _TAKEN_BY_LAUNCHES = ("directory", "stdout", "stderr", "stdin")
@@ -97,7 +95,10 @@ def _expanded(written: Commands, macros: Macros) -> Commands:
     for name, setting in (written | live).items():
         value = setting.parsed(macros.expand).strip() if "$" in setting.value else setting.value
         if "$$(" in value and not name.startswith("my."):
-            raise setting.refusal("$$() is not filled in from the host's ad")
+            with setting.blamed():
+                value = with_constants_filled(value)
+            if "$$(" in value:
+                raise setting.refusal("$$() is not filled in from the host's ad")
         if value:
             commands[name] = Setting(setting.name, value, setting.spelling, setting.place)
     return commands
@@ -118,8 +119,8 @@ def _describe(group: _Group, source: Source, is_array: bool) -> Iterator[Descrip
         own = group.fields | _launch_fields(list(some.values()), script) | {"name": name, "array": array}
         fields = overridden(own, overrides)
         inherited = fields.get("environment") or {}
-        counts = {variable: "%{cpus}" for variable in _THREAD_COUNTS if variable not in inherited}
-        yield Description(offer_of(fields, counts))
+        counts = {variable: "%{cpus}" for variable in _THREAD_COUNTS.split() if variable not in inherited}
+        yield Description(offer_of(fields, _SCRATCH | counts))
 
 
 def _portions(launches: dict[int, Launch]) -> Iterator[dict[int, Launch]]:

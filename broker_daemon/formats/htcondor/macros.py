@@ -19,6 +19,7 @@ _MAX_LENGTH = 2**20
 _MAX_STEPS = 20_000  # references followed for one value
 _OPENING = re.compile(r"\$(\$?)([A-Za-z_]*)\(")
 _BRACKET = re.compile("[()]")
+_ARITHMETIC = re.compile(r"\$\$\(\[([-+*/%()0-9. ]+)\]\)")
 _NAME = re.compile(r"[\w.+]+")
 _FILE_PARTS = re.compile("F[fpdnxbqauw]*")
 _NUMBER_FORMAT = re.compile(r"[^%]*%[-+0 #]*[0-9]{0,2}(\.[0-9]{1,2})?l{0,2}[diouxXeEfgG][^%]*")
@@ -183,6 +184,16 @@ def checked(text: str) -> classad.Expression:
 
 def evaluated(text: str, ad: dict[str, classad.Value] | None = None) -> classad.Value:
     return classad.evaluate(checked(text), ad or {}, None, now_s=int(time.time()))
+
+
+def with_constants_filled(text: str) -> str:
+    """Such as `$$([$(Process) + 1])`, once expanded. What names an attribute stays, since it needs an ad."""
+
+    def filled(found: re.Match[str]) -> str:
+        value = evaluated(found[1])
+        return classad.unparse(value) if isinstance(value, int | float) else found[0]
+
+    return _ARITHMETIC.sub(filled, text)
 
 
 def number_of(text: str, ad: dict[str, classad.Value] | None = None) -> int | float:

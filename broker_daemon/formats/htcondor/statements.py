@@ -125,6 +125,8 @@ class Statements:
         only = re.match(r"(files|dirs|any)\b\s*", rest, re.IGNORECASE) if kind == "matching" else None
         rest = rest[only.end() :] if only else rest
         cut = _SLICE.match(rest)
+        if not cut and re.match(r"\[[-0-9: ]*\]\s", rest):
+            raise BrokerError("Write a slice as [START:END:STEP], with no spaces and a step above zero.")
         rest = rest[cut.end() :].strip() if cut else rest
         if rest.startswith("("):
             listed = [rest[1:-1]] if rest.endswith(")") else [rest[1:], *_until(")", lines, place)]

@@ -10,6 +10,7 @@ from broker_daemon.formats.description import (
     Fields,
     Source,
     array_of,
+    id_template,
     job_name,
     offer_of,
     overridden,
@@ -28,8 +29,6 @@ _STREAMS = {"output": "stdout", "error": "stderr", "input": "stdin"}
 _DEFAULT_NICE = 100
 _OF_A_PARENT_JOB = re.compile(r"SLURM_(?!CONF$)|SLURMD_")
 _ALWAYS = {
-    "SLURM_JOB_ID": "%{id}",
-    "SLURM_JOBID": "%{id}",
     "SLURM_JOB_NAME": "%{name}",
     "SLURM_JOB_USER": "%{user}",
     "SLURM_JOB_NODELIST": "%{hosts}",
@@ -59,7 +58,7 @@ def describe(options: Options, source: Source, base: Fields, warnings: Warnings)
     layout = Layout(options, len(named_hosts))
     own = {
         "name": job_name(options.text("job-name") or base["name"]),
-        "directory": source.absolute(options.text("chdir") or "."),
+        "directory": source.absolute(source.from_home(options.text("chdir") or ".")),
         "time": options.parsed("time", values.time_limit_s),
         "array": options.parsed("array", values.array),
         "exclusive": "exclusive" in options or None,
@@ -71,7 +70,7 @@ def describe(options: Options, source: Source, base: Fields, warnings: Warnings)
     }
     fields = overridden(base | own, source.overrides)
     if not fields.get("interactive"):
-        fields = _streams(options, "array" in fields) | fields
+        fields = _streams(options, fields, source) | fields
     variables = _ALWAYS | layout.variables() | _variables(options, source, fields)
     is_singleton = "singleton" in (options.text("dependency") or "").lower()
     return Description(offer_of(fields, variables), (fields["name"],) if is_singleton else ())
@@ -180,15 +179,16 @@ def appends(text: str) -> bool:
     return text[0] in "aA"
 
 
-def _streams(options: Options, is_array: bool) -> Fields:
+def _streams(options: Options, fields: Fields, source: Source) -> Fields:
     known: dict[str, str | int] = {"t": 0, "n": 0, "s": "batch"}
-    if not is_array:
+    if "array" not in fields:
         known["a"] = values.NO_TASK
-    patterns = {"stdout": "slurm-%j.out"}
+    patterns = {"stdout": "slurm-%A_%a.out" if "array" in fields else "slurm-%j.out"}
     for option, stream in _STREAMS.items():
         if pattern := options.text(option):
-            patterns[stream] = os.devnull if pattern.lower() == "none" else pattern
-    paths = {stream: values.path_template(pattern, known) for stream, pattern in patterns.items()}
+            patterns[stream] = os.devnull if pattern.lower() == "none" else source.from_home(pattern)
+    job_id = id_template(fields)
+    paths = {stream: values.path_template(pattern, known, job_id) for stream, pattern in patterns.items()}
     return {**paths, "append": bool(options.parsed("open-mode", appends))}
 
 
@@ -199,6 +199,8 @@ def _variables(options: Options, source: Source, fields: Fields) -> dict[str, st
         "SLURM_SUBMIT_HOST": os.uname().nodename,
         "SLURM_JOB_PARTITION": fields.get("queue", WHOLE_SITE),
         "SLURM_JOB_UID": str(os.getuid()),
+        "SLURM_JOB_GID": str(os.getgid()),
+        "SLURM_JOB_RESERVATION": fields.get("reservation"),
         "SLURM_JOB_ACCOUNT": options.text("account"),
         "SLURM_OPEN_MODE": "a" if fields.get("append") else None,
         "SLURM_JOB_QOS": options.text("qos"),
@@ -208,8 +210,10 @@ def _variables(options: Options, source: Source, fields: Fields) -> dict[str, st
         **{f"SLURM_{name.upper().replace('-', '_')}": options.text(name) for name in GPU_OPTIONS},
     }
     variables = {name: literal(str(value)) for name, value in fixed.items() if value}
+    variables |= dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), id_template(fields))
     if fields.get("gpus") or any("/gpu=" in request for request in fields.get("resources", ())):
         variables["SLURM_GPUS_ON_NODE"] = "%{gpus}"
+        variables["SLURM_JOB_GPUS"] = "%{gpu_ids}"
     if array := array_of(fields):
         variables |= {
             "SLURM_ARRAY_JOB_ID": "%{job}",

@@ -58,6 +58,7 @@ REFUSED = by_name(
     }
 )
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_PATHS = ("chdir", "error", "input", "output")
 _SYNONYMS = {"tasks-per-node": "ntasks-per-node"}
 
 
@@ -91,5 +92,7 @@ class Options(dict[str, Setting]):
                 raise setting.refusal(REFUSED[name])
             if (name, setting.value.lower()) == ("kill-on-invalid-dep", "no"):
                 warnings.ignore(setting, "a job whose dependency can never be met is cancelled")
+            if name in _PATHS and setting.place and "$" in setting.value:
+                warnings.add(setting, "has a $, which stays as it is: no variable is filled in here")
             if name in IGNORED:
                 warnings.ignore(setting, IGNORED[name])

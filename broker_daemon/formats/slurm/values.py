@@ -156,7 +156,7 @@ def exported(text: str, environment: Mapping[str, str]) -> tuple[bool, dict[str,
     return "ALL" in keywords, named
 
 
-def path_template(pattern: str, known: Mapping[str, str | int]) -> str:
+def path_template(pattern: str, known: Mapping[str, str | int], job_id: str = "%{id}") -> str:
     """One of our templates. `known` has the letters that have no placeholder of ours, or a fixed value."""
     if "\\" in pattern:
         return literal(pattern.replace("\\", ""))
@@ -166,6 +166,8 @@ def path_template(pattern: str, known: Mapping[str, str | int]) -> str:
         if letter in known:
             value = str(known[letter])
             return value.zfill(width) if value.isdigit() else literal(value)
+        if letter in ("j", "J") and job_id != "%{id}":
+            return job_id
         if letter and letter in "AajJ":
             return f"%{width or ''}{letter.replace('J', 'j')}"
         return f"%{letter}" if letter and letter in "Nux%" else literal(found[0])
