@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from broker_daemon.cli import common, describe, output
+from broker_daemon.cli.degraded import warn_of_degraded
 from broker_daemon.cli.options import blamed_on, option, with_option_groups
 from broker_daemon.cli.selection import FilterOptions, Ids, Selection, own_name
 from broker_daemon.client.connection import Connection
@@ -44,6 +45,8 @@ def jobs(
         found = await FollowCalls(connection).jobs(
             chosen, since=since, tasks=tasks, newest_first=bool(last), limit=last, **conditions
         )
+        if not as_json:
+            await warn_of_degraded(connection, owner=own_name(connection))
         return found[::-1] if last else found
 
     found = common.run(fetch)
@@ -76,7 +79,14 @@ def show(job_id: Annotated[str, typer.Argument(metavar="ID")], as_json: common.J
     """Describe a job, or one task of an array."""
     with blamed_on("ID"):
         Selector.parse(job_id)
-    job = common.run(lambda connection: FollowCalls(connection).show(job_id))
+
+    async def fetch(connection: Connection) -> JobDetail:
+        job = await FollowCalls(connection).show(job_id)
+        if job.reservation and not as_json:
+            await warn_of_degraded(connection, ids=(job.reservation,))
+        return job
+
+    job = common.run(fetch)
     if as_json:
         output.print_json(job)
     else:

@@ -46,6 +46,11 @@ _STAGE_KEYS: dict[str, tuple[str, Any]] = {  # the field, and its type
 Text = str | None
 Texts = list[str] | None
 
+_REWORDED = {
+    "name": Annotated[Text, option("--name", "-J", help="The reservation's name.")],
+    "time": Annotated[Text, option("--time", "-t", metavar="TIME", help="Another name for --duration.")],
+}
+
 
 class TermOptions(OptionGroup):
     """When, how often and for whom."""
@@ -86,7 +91,11 @@ def _with_reserving_options(command: Callable[..., None]) -> Callable[..., None]
     def trimmed(**values: Any) -> None:
         expanded(**values, **dict.fromkeys(_FOR_JOBS))
 
-    kept = [each for each in inspect.signature(expanded).parameters.values() if each.name not in _FOR_JOBS]
+    kept = [
+        each.replace(annotation=_REWORDED.get(each.name, each.annotation))
+        for each in inspect.signature(expanded).parameters.values()
+        if each.name not in _FOR_JOBS
+    ]
     trimmed.__signature__ = inspect.Signature(kept)  # type: ignore[attr-defined]
     return trimmed
 
@@ -125,15 +134,20 @@ def update(
 
 
 @app.command()
-def remove(ids: Annotated[list[int], typer.Argument(metavar="ID...", min=1, show_default=False)]) -> None:
+def remove(
+    ids: Annotated[list[int], typer.Argument(metavar="ID...", min=1, show_default=False)],
+    as_json: common.Json = False,
+) -> None:
     """Give reservations up. Their jobs are cancelled."""
+    removed: list[ReservationStatus] = []
 
     async def remove_all(calls: ReservationCalls) -> bool:
         has_failed = False
         for reservation_id in dict.fromkeys(ids):
             try:
-                await calls.remove_reservation(reservation_id)
-                output.line(f"Removed reservation {reservation_id}.")
+                removed.append(await calls.remove_reservation(reservation_id))
+                if not as_json:
+                    output.line(f"Removed reservation {reservation_id}.")
             except BrokerError as error:
                 if error.code not in (Code.NOT_FOUND, Code.FORBIDDEN):
                     raise
@@ -141,7 +155,10 @@ def remove(ids: Annotated[list[int], typer.Argument(metavar="ID...", min=1, show
                 has_failed = True
         return has_failed
 
-    if common.run(lambda connection: remove_all(ReservationCalls(connection))):
+    has_failed = common.run(lambda connection: remove_all(ReservationCalls(connection)))
+    if as_json:
+        output.print_json(removed)
+    if has_failed:
         raise typer.Exit(1)
 
 
@@ -190,9 +207,11 @@ def _options(terms: TermOptions, wants: WantOptions) -> ReservationOptions:
     options["hosts"] = expanded_hosts(terms.hosts) if terms.hosts else None
     for key in ("allow", "deny"):
         options[key] = ",".join(options[key]).replace(",", " ").split() if options[key] else None
-    for key in ("zone", "start", "end", "arrival", "deadline", "until", "arrangement", "repeat"):
+    checked = {}  # each with those before it: an end with no day follows the start
+    for key in ("zone", "start", "arrival", "end", "deadline", "until", "arrangement", "repeat"):
+        checked[key] = options[key]
         with blamed_on("--arrange" if key == "arrangement" else f"--{key}"):
-            request_fields({"zone": terms.zone, key: options[key]})
+            request_fields(checked)
     return cast(ReservationOptions, options)
 
 
@@ -220,6 +239,8 @@ def _echo(status: ReservationStatus, zone: str | None) -> None:
         output.note(output.plain(f"  {start} to {end}  {_amounts(window)} on {_hosts(window)}"))
     if more := windows[_WINDOWS_ECHOED:]:
         output.note(f"  and {len(more):,} more, until {format_moment(status.end_ms, zone)}")
+    if status.state == "degraded":
+        output.note(output.plain(f"It is degraded. {status.message}"))
     for note in status.notes:
         output.note(note)
 

@@ -7,17 +7,25 @@ import msgspec
 import typer
 
 from broker_daemon.cli import common, describe, output
+from broker_daemon.cli.degraded import warn_of_degraded
+from broker_daemon.client.connection import Connection
 from broker_daemon.client.site import SiteCalls
 from broker_daemon.model.needs import CPUS, MEMORY, Resources
 from broker_daemon.model.spelling import quoted
-from broker_daemon.protocol.site import HostStatus
+from broker_daemon.protocol.site import HostStatus, SiteStatus
 
 HostNames = Annotated[list[str], typer.Argument(metavar="HOSTS", help="Such as n01 n02, or 'n[01-16]'.")]
 
 
 def status(as_json: common.Json = False) -> None:
     """Sum up the site: its hosts, what is in use, and what waits."""
-    site = common.run(lambda connection: SiteCalls(connection).status())
+
+    async def fetch(connection: Connection) -> SiteStatus:
+        if not as_json:
+            await warn_of_degraded(connection)
+        return await SiteCalls(connection).status()
+
+    site = common.run(fetch)
     if as_json:
         output.print_json(site)
         return

@@ -32,15 +32,20 @@ def local_zone() -> str | None:
     return None
 
 
-def future_ms(moment: Moment, zone: str | None, now: datetime, *, is_end: bool = False) -> int:
+def future_ms(
+    moment: Moment, zone: str | None, now: datetime, *, is_end: bool = False, after_ms: int | None = None
+) -> int:
     """Unix milliseconds. A length of time is that far ahead, and no zone means this machine's.
 
-    A whole day stands for its start, or with `is_end` for its end.
+    A whole day stands for its start, or with `is_end` for its end. A time with no day lies today, or
+    if `after_ms` is given, is the first such time after that.
     """
     shown, place = quoted(str(moment)), zone_named(zone) if zone else None
     try:
         if isinstance(moment, str):
-            moment = _parsed(" ".join(moment.lower().split()), now.astimezone(place).replace(tzinfo=None))
+            text = " ".join(moment.lower().split())
+            after = None if after_ms is None else datetime.fromtimestamp(after_ms // 1000, place)
+            moment = _parsed(text, now.astimezone(place).replace(tzinfo=None), after)
         if isinstance(moment, timedelta):
             moment = now.astimezone(UTC) + moment
         elif not isinstance(moment, datetime):
@@ -70,7 +75,7 @@ def _refuse_clock_change(moment: datetime, shown: str) -> None:
         )
 
 
-def _parsed(text: str, now: datetime) -> date | timedelta:
+def _parsed(text: str, now: datetime, after: datetime | None) -> date | timedelta:
     if text == "now":
         return timedelta()
     if found := re.fullmatch(r"(?:(?:now ?)?\+|in )(.+)", text):
@@ -85,10 +90,7 @@ def _parsed(text: str, now: datetime) -> date | timedelta:
         raise BrokerError(f"{quoted(text)} is ambiguous. Give the date, or leave out `next` for the nearest.")
     weekdays = [number for number, name in enumerate(_WEEKDAYS) if len(word) >= 3 and name.startswith(word)]
     if word not in _DAYS_AHEAD and not weekdays:
-        moment = datetime.combine(now.date(), _clock(text, needs_colon=True))
-        if moment.tzinfo is None and moment < now.replace(second=0, microsecond=0):
-            raise BrokerError(f"{quoted(text)} has passed today. Write 'today {text}' or 'tomorrow {text}'.")
-        return moment
+        return _with_no_day(text, now, after)
     day = now.date() + _ONE_DAY * ((weekdays[0] - now.weekday()) % 7 if weekdays else _DAYS_AHEAD[word])
     if weekdays and day == now.date() and (not rest or _clock(rest).replace(tzinfo=None) < now.time()):
         raise BrokerError(
@@ -97,8 +99,21 @@ def _parsed(text: str, now: datetime) -> date | timedelta:
     return datetime.combine(day, _clock(rest)) if rest else day
 
 
+def _with_no_day(text: str, now: datetime, after: datetime | None) -> datetime:
+    clock = _clock(text, needs_colon=True)
+    if after:
+        after = after.astimezone(clock.tzinfo) if clock.tzinfo else after
+        return datetime.combine(after.date() + _ONE_DAY * (clock.replace(tzinfo=None) <= after.time()), clock)
+    moment = datetime.combine(now.date(), clock)
+    if moment.tzinfo is None and moment < now.replace(second=0, microsecond=0):
+        raise BrokerError(f"{quoted(text)} has passed today. Write 'today {text}' or 'tomorrow {text}'.")
+    return moment
+
+
 def _clock(text: str, needs_colon: bool = False) -> time:
     text = text.removeprefix("at ")
+    if text == "midnight":
+        raise BrokerError("`midnight` is ambiguous. Write 00:00 of the day that begins then.")
     if text == "noon":
         return time(12)
     if found := _TWELVE_HOURS.fullmatch(text):

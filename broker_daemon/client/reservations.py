@@ -108,9 +108,12 @@ def request_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     zone = fields["zone"] = fields.get("zone") or local_zone()
     if zone:
         zone_named(zone)
-    for key in ("start", "end", "arrival", "deadline", "until"):
+    for key in ("start", "arrival", "end", "deadline", "until"):
         if key in fields:
-            fields[f"{key}_ms"] = future_ms(fields.pop(key), zone, now, is_end=key in ("end", "until"))
+            after_ms = fields.get("start_ms", fields.get("arrival_ms"))
+            fields[f"{key}_ms"] = future_ms(
+                fields.pop(key), zone, now, is_end=key in ("end", "until"), after_ms=after_ms
+            )
     for key, kind in (("arrangement", Arrangement), ("repeat", Repeat)):
         if key in fields:
             fields[key] = _choice(fields[key], kind)

@@ -21,9 +21,10 @@ from broker_daemon.model.indices import ONLY_TASK
 from broker_daemon.model.jobs import Job
 from broker_daemon.model.needs import Needs
 from broker_daemon.model.principals import Caller
+from broker_daemon.model.reservations import ReservationState, degraded_note
 from broker_daemon.model.units import format_duration, parse_duration_s
-from broker_daemon.planner.planner import Planner
 from broker_daemon.planner.requests import time_limits_s
+from broker_daemon.planner.reservations.planner import ReservingPlanner
 from broker_daemon.policies.acceptance import TimeLimit
 from broker_daemon.policies.verdicts import Candidate, Reject
 from broker_daemon.protocol.jobs import OFFER, Accepted, Offer
@@ -47,7 +48,7 @@ class Offers:
     def __init__(
         self,
         state: SiteState,
-        planner: Planner,
+        planner: ReservingPlanner,
         view: PolicyView,
         links: Links,
         scheduler: Scheduler,
@@ -70,6 +71,9 @@ class Offers:
         if unmatched := self.judge(draft.job, draft.job.spec.needs):
             note = f"No host matches the job now, so it waits until one does. {unmatched}"
             draft = draft._replace(notes=(*draft.notes, note))
+        reservation = self._planner.desk.live.get(offer.reservation or 0)
+        if reservation and reservation.state(now_ms) is ReservationState.DEGRADED:
+            draft = draft._replace(notes=(*draft.notes, degraded_note(reservation.id)))
         self._dependencies.check(draft.job.spec)
         return draft
 

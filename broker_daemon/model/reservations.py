@@ -110,6 +110,13 @@ class Reservation(Struct, omit_defaults=True):
         return ReservationState.ACTIVE if to_come[0].start_ms <= now_ms else ReservationState.PENDING
 
 
+def degraded_note(reservation_id: int) -> str:
+    return (
+        f"Reservation {reservation_id} is degraded: it has lost capacity. "
+        f"See `broker reserve list {reservation_id}`."
+    )
+
+
 def step_up(time_ms: int) -> int:
     return -(-time_ms // STEP_MS) * STEP_MS
 

@@ -15,6 +15,7 @@ ENDED_CHANNEL = "jobs/ended"  # an array of `JobStatus`, to the owner of jobs th
 
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
+ReservationId = Annotated[int, Meta(ge=1, le=2**53)]  # a restore can skip billions
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Path = Annotated[str, Meta(min_length=1, max_length=4096)]
 Priority = Annotated[int, Meta(ge=-(10**9), le=10**9)]
@@ -37,7 +38,7 @@ class Wants(Message):
     require: str | None = None
     rank: str | None = None
     attributes: Annotated[dict[Name, Any], Meta(max_length=256)] | None = None  # values as in an ad
-    reservation: Positive | None = None
+    reservation: ReservationId | None = None
 
 
 class Offer(Wants):

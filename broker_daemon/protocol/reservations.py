@@ -7,7 +7,7 @@ from msgspec import Meta
 from broker_daemon.model.needs import Grant, Resources
 from broker_daemon.model.reservations import Arrangement, Repeat, ReservationState
 from broker_daemon.protocol.envelope import Answer, Message, Operation
-from broker_daemon.protocol.jobs import MAX_IDS, Name, Positive, Wants
+from broker_daemon.protocol.jobs import MAX_IDS, Name, Positive, ReservationId, Wants
 
 MAX_STAGES = 32
 MAX_COPIES = 100_000
@@ -48,20 +48,21 @@ class Reserve(StageWants):
 class UpdateReservation(Reserve, kw_only=True):
     """Changes the fields given."""
 
-    id: Positive
+    id: ReservationId
 
 
 class OneReservation(Message):
-    id: Positive
+    id: ReservationId
 
 
 class ListReservations(Message):
-    ids: Annotated[tuple[Positive, ...], Meta(max_length=MAX_IDS)] = ()  # found even if they are finished
+    ids: Annotated[tuple[ReservationId, ...], Meta(max_length=MAX_IDS)] = ()  # found even if finished
     owner: Name | None = None
     since_ms: Instant | None = None  # with either of these, only the windows that overlap the period
     until_ms: Instant | None = None
     finished: bool = False  # ended and removed ones too
-    page: Positive | None = None  # `next_page` of the answer before
+    page: ReservationId | None = None  # `next_page` of the answer before
+    degraded: bool = False  # only those that are
 
 
 class WindowStatus(Answer):

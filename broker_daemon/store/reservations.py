@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from broker_daemon.core.reservations.views import span_of, status_of
-from broker_daemon.model.reservations import Reservation
+from broker_daemon.model.reservations import Reservation, ReservationState
 from broker_daemon.protocol.reservations import ListReservations, ReservationPage
 
 SCHEMA = """
@@ -44,6 +44,7 @@ def query(request: ListReservations) -> tuple[str, dict[str, Any]]:
         "id >= :page": True,
         "id IN (SELECT value FROM json_each(:ids))": request.ids,
         "NOT is_archived AND ended_ms IS NULL": not request.finished and not request.ids,
+        """instr(record, CAST('"is_degraded":true' AS BLOB))""": request.degraded,
         "owner = :owner": request.owner,
         "end_ms > :since_ms": request.since_ms is not None,
         "start_ms < :until_ms": request.until_ms is not None,
@@ -64,6 +65,8 @@ def page_of(found: Sequence[tuple[int, bytes]], request: ListReservations, now_m
             page.next_page = reservation_id
             break
         status = status_of(_decode(record), now_ms, request)
+        if request.degraded and status.state is not ReservationState.DEGRADED:
+            continue  # only a past window was
         if status.windows or (request.since_ms is None and request.until_ms is None):
             page.reservations.append(status)
     return page

@@ -54,6 +54,7 @@ def test_a_time_is_read_and_its_echo_reads_back(typed, meant):
         ("2027-10-31 02:30", r"ambiguous.*02:30:00\+02:00 or .*02:30:00\+01:00"),
         ("tomorrow 02:30", "does not exist"),
         ("09:00", "has passed today"),
+        ("friday midnight", "ambiguous"),
         ("+2", "no unit"),
         *[(text, "not a time") for text in ("", "2h", "1400", "2027-02-30", "tomorrow 25:00", "+99999999w")],
     ],
@@ -61,6 +62,18 @@ def test_a_time_is_read_and_its_echo_reads_back(typed, meant):
 def test_a_doubtful_time_is_refused(typed, cause):
     with pytest.raises(BrokerError, match=cause):
         at(typed)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "meant"),
+    [
+        ("tuesday 10:00", "12:00", "2027-03-30 12:00 +02:00"),
+        ("22:00", "6am", "2027-03-28 06:00 +02:00"),
+        ("tuesday 00:30", "23:00Z", "2027-03-30 01:00 +02:00"),
+    ],
+)
+def test_an_end_with_no_day_follows_its_start(start, end, meant):
+    assert format_moment(at(end, after_ms=at(start)), PARIS) == meant
 
 
 def test_the_local_zone_is_found_by_name(monkeypatch):

@@ -1,5 +1,8 @@
 """The commands and the Python client, against `broker up`."""
 
+import json
+from datetime import date, timedelta
+
 import pytest
 
 from broker_daemon.client import BrokerError
@@ -50,6 +53,19 @@ def test_add_update_list_and_remove(broker):
     assert broker.ended(job)["state"] == "cancelled"
     assert broker("reserve", "list", "--json") == "[]"
     assert "removed" in broker("reserve", "list", "--all")
+
+
+def test_a_degraded_reservation_is_named_wherever_its_owner_looks(broker):
+    day = date.today() + timedelta(days=2)
+    reservation = broker("reserve", "add", "--start", f"{day} 09:00", "--end", "11:00")
+    broker("drain", "localhost")
+    try:
+        submitted = broker.attempt("submit", "--reservation", reservation, "--time", "1s", "--", "true")
+        views = [broker.attempt(*words) for words in (["status"], ["jobs"], ["show", submitted.out.strip()])]
+    finally:
+        broker("resume", "localhost")
+    assert all(f"Reservation {reservation} is degraded" in view.err for view in (submitted, *views))
+    assert json.loads(broker("reserve", "remove", reservation, "--json"))[0]["state"] == "removed"
 
 
 def test_stages_repeats_and_maintenance(broker, site):

@@ -19,8 +19,9 @@ from broker_daemon.model.jobs import Job, Outcome, State, Stopping
 from broker_daemon.model.principals import Caller, checked_name
 from broker_daemon.model.reservations import Definition, Repeat, Reservation, ReservationState
 from broker_daemon.model.units import format_duration, parse_duration_s
-from broker_daemon.planner.reservations.desk import Terms
+from broker_daemon.planner.reservations.desk import Remarks, Terms
 from broker_daemon.planner.reservations.planner import ReservingPlanner
+from broker_daemon.planner.words import listed
 from broker_daemon.policies.order import FirstComeFirstServed
 from broker_daemon.policies.quotas import build_sharing
 from broker_daemon.protocol import reservations as messages
@@ -75,7 +76,9 @@ class Reservations:
             if (
                 orphan := self._state.ledger.jobs.get(job_id)
             ) and orphan.spec.needs.reservation == reservation_id:
-                self._cancel(orphan, f"Reservation {reservation_id} is over.")
+                is_live = reservation_id in self._desk.live
+                cause = f"no longer admits {orphan.owner}" if is_live else "is over"
+                self._cancel(orphan, f"Reservation {reservation_id} {cause}.")
         if self._state.ledger.endings:
             self._dependencies.settle(now_ms)
         if self._desk.changed:
@@ -98,10 +101,10 @@ class Reservations:
             Reservation(counters.next_reservation_id, owner, definition, now_ms, caller.groups), request
         )
         self._check(caller, reservation)
-        self._desk.add(reservation, now_ms)
+        remarks = self._desk.add(reservation, now_ms)
         counters.next_reservation_id += 1
         self._state.changes.counters = counters
-        return self._answer(reservation)
+        return self._answer(reservation, remarks)
 
     def _update(self, caller: Caller, request: UpdateReservation, now_ms: int) -> ReservationStatus:
         old = self._steerable(caller, request.id)
@@ -113,14 +116,15 @@ class Reservations:
         ):
             old.name, old.allow, old.deny = new.name, new.allow, new.deny
             new = self._desk.changed[old.id] = old
+            remarks = Remarks(has_skipped=False, moved=[])
         else:
             self._check(caller, new)
-            self._desk.swap(new, now_ms)
+            remarks = self._desk.swap(new, now_ms)
         if request.allow is not None or request.deny is not None:
             for job in self._jobs_of({new.id}):
                 if not new.admits(job.owner, job.groups):
                     self._cancel(job, f"User {job.owner} may no longer use reservation {new.id}.")
-        return self._answer(new)
+        return self._answer(new, remarks)
 
     def _remove(self, caller: Caller, request: OneReservation, now_ms: int) -> ReservationStatus:
         reservation = self._steerable(caller, request.id)
@@ -168,7 +172,7 @@ class Reservations:
                     Code.TOO_LARGE,
                 )
 
-    def _answer(self, reservation: Reservation) -> ReservationStatus:
+    def _answer(self, reservation: Reservation, remarks: Remarks) -> ReservationStatus:
         settings, status = self._state.settings, status_of(reservation, self._state.now_ms)
         offset_s, notes = settings.planner.kill_after_s, []
         if (
@@ -183,6 +187,10 @@ class Reservations:
             notes.append(
                 "Until it has ended, other jobs can start on what it holds only if they have a --time."
             )
+        if remarks.has_skipped:
+            notes.append("So much is booked that not every start was tried. A better time may be free.")
+        if remarks.moved:
+            notes.append(f"Reservations moved to other hosts: {listed(list(map(str, remarks.moved)))}.")
         status.notes = tuple(notes)
         return status
 

@@ -23,10 +23,13 @@ from broker_daemon.planner.reservations.vacancy import Vacancy
 from broker_daemon.planner.timeline import SOMEDAY
 from broker_daemon.planner.words import amount_of, counted, listed, number_of
 
-# In units of work, each about a microsecond. Looking for a window to offer gets as much again.
-_BUDGET = 400_000
-_BUDGET_PER_HOST = 100
-_BUDGET_PER_OCCURRENCE = 2000
+# In units of work, of which a search does two or three in a microsecond.
+_THOROUGH = 70_000
+_HASTY = 50_000
+_PER_OCCURRENCE = 2000  # seldom used up, but a series that fits must not be refused for its length
+_PER_OCCURRENCE_OFFERED = 300
+
+_NOT_ALL_TRIED = " So much is booked that not every start was tried: a part of the period may yet have room."
 
 
 def admit(search: Search, horizon_ms: int) -> list[Slot]:
@@ -35,20 +38,21 @@ def admit(search: Search, horizon_ms: int) -> list[Slot]:
     periods = _still_to_come(search, definition)
     if not periods:
         raise BrokerError("No occurrence would be left to come. Give a later --until, or remove it.")
-    budget = _BUDGET + _BUDGET_PER_HOST * len(cluster.hosts.by_number) + _BUDGET_PER_OCCURRENCE * len(periods)
-    cluster.grant(budget)
-    arranger = Arranger(search)
+    search.allow(_THOROUGH + _PER_OCCURRENCE * len(periods), _HASTY)
+    arranger, work_before = Arranger(search), cluster.work_done
     try:
         if (failed := arranger.arrange(definition, periods)) is None:
             return arranger.slots
-        cluster.grant(budget)
-        reason = _reason(search, failed)
+        cluster.grant(_THOROUGH)
+        reason = _reason(search, failed) + _NOT_ALL_TRIED * search.has_skipped
+        thorough = max(_THOROUGH - (cluster.work_done - work_before), 0)
+        search.allow(thorough + _PER_OCCURRENCE_OFFERED * len(periods), _HASTY)
         raise BrokerError(f"{reason} {_offer(arranger, failed, horizon_ms)}", Code.REFUSED)
     except OutOfBudget:
         arranger.take_back()
         raise BrokerError(
-            "Looking for a time for this reservation takes too long, since so much is booked. "
-            "Narrow its period, or ask for fewer stages, gangs or repeats.",
+            "No time was found for this reservation, and so much is booked that not every start could be "
+            "tried. Ask again for a part of its period, or for fewer stages, gangs or repeats.",
             Code.TOO_LARGE,
         ) from None
     except BaseException:
@@ -149,17 +153,21 @@ def _lacking(cluster: Cluster, wish: Wish, vacancy: Vacancy) -> str:
 
 
 def _offer(arranger: Arranger, failed: Period, horizon_ms: int) -> str:
-    zone = arranger.search.reservation.definition.zone
+    search, zone = arranger.search, arranger.search.reservation.definition.zone
+    if search.obstacle and not search.obstacle.wish.demand.hosts:
+        return "No window can be promised until a host that could hold it is back."
     with suppress(OutOfBudget):
         if span := _earliest_accepted(arranger, failed, horizon_ms):
             start, end = (format_moment(time_ms, zone) for time_ms in span)
-            return f"The earliest window that would be accepted is from {start} to {end}."
-        obstacle = arranger.search.obstacle
-        if arranger.search.busy_until_ms >= SOMEDAY and obstacle and not obstacle.breach:
+            first = "Jobs run in it, and would have to be cancelled for it to move. " * bool(search.familiar)
+            which = "A" if search.has_skipped else "The earliest"
+            return f"{first}{which} window that would be accepted is from {start} to {end}."
+        if search.busy_until_ms >= SOMEDAY and search.obstacle and not search.obstacle.breach:
             return "No later window can be promised while jobs with no time limit run. Ask for less."
-        return "No later window would be accepted. Ask for less."
+        if not search.has_skipped:
+            return "No later window would be accepted. Ask for less."
     arranger.take_back()
-    return "No window soon after it is free. Ask for less."
+    return "No later window was found. Ask for less, or try another time."
 
 
 def _earliest_accepted(arranger: Arranger, failed: Period | None, horizon_ms: int) -> tuple[int, int] | None:

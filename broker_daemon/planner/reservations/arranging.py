@@ -91,10 +91,17 @@ class Arranger:
         for demand in sorted(self._demands[0], key=lambda demand: demand.duration_ms):
             end_ms = min(period.arrival_ms + demand.duration_ms, period.deadline_ms)
             wish = Wish(demand, definition.stages[0].count, end_ms - start_ms)
-            if end_ms > start_ms and (window := self.search.earliest(wish, start_ms, start_ms)):
+            if end_ms > start_ms and (window := self._at(wish, start_ms)):
                 self._enter(window)
                 return True
         return False
+
+    def _at(self, wish: Wish, start_ms: int) -> Window | None:
+        """A repeat keeps the hosts of its last occurrence if it can."""
+        last, groups = self.slots[-1].window if self.slots else None, wish.demand.alternative.groups
+        is_like = last and last.alternative == wish.demand.position and not any(g.is_elastic for g in groups)
+        window = self.search.again(wish, last, start_ms) if last and is_like else None
+        return window or self.search.earliest(wish, start_ms, start_ms)
 
     def _chain(self, definition: Definition, stages: list[int], from_ms: int, to_ms: int) -> int | None:
         """Zero if it fits, none if it cannot, and otherwise how far its span must narrow to close a gap."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.needs import Needs
 from broker_daemon.model.reservations import Arrangement, Reservation, Window, step_down
 from broker_daemon.planner.jobs import Booking
 from broker_daemon.planner.ledger import Hold, Ledger
@@ -26,6 +27,11 @@ Settled = Callable[[int], AbstractContextManager[None]]
 class Terms(NamedTuple):
     sharing: Sharing
     horizon_ms: int  # how far ahead a reservation may end
+
+
+class Remarks(NamedTuple):
+    has_skipped: bool  # the search did not try every start
+    moved: list[int]  # the reservations that went to other hosts, to make way for maintenance
 
 
 class Desk:
@@ -52,15 +58,18 @@ class Desk:
                     window.grants = tuple(grant for grant in window.grants if grant.host in known)
                     self.repairs.inspect(self._diary.enter(Slot(reservation, window)))
                 elif window.end_ms + self._terms.sharing.memory_ms > now_ms:
-                    self._diary.calendar.add(Slot(reservation, window), window.start_ms, window.end_ms)
+                    self._diary.remember(Slot(reservation, window))
             self._due_ms = 0
 
-    def add(self, reservation: Reservation, now_ms: int) -> None:
+    def add(self, reservation: Reservation, now_ms: int) -> Remarks:
         """Fills in its windows, or raises and changes nothing."""
         with self._settled(now_ms):
-            self._accept(reservation, admit(self._search(reservation), now_ms + self._terms.horizon_ms))
+            search = self._search(reservation)
+            with self.repairs.hosts_cleared_for(reservation) as moved:
+                self._accept(reservation, admit(search, now_ms + self._terms.horizon_ms))
+        return Remarks(search.has_skipped, moved)
 
-    def swap(self, new: Reservation, now_ms: int) -> None:
+    def swap(self, new: Reservation, now_ms: int) -> Remarks:
         """Judged as if the old version had ended now. If it is refused, the old one is as it was."""
         with self._settled(now_ms):
             search, old_slots = self._search(new), self._diary.slots_of(new.id)
@@ -73,7 +82,8 @@ class Desk:
             search.familiar = [part for slot in old_slots if slot.guests for part in slot.parts]
             new.windows, elapsed = self._cut_short(self.live[new.id], old_slots)
             try:
-                slots = self._admit_with_guests(search, guests)
+                with self.repairs.hosts_cleared_for(new) as moved:
+                    slots = self._admit_with_guests(search, guests)
             except BaseException:
                 for slot in elapsed:
                     self._diary.strike(slot)
@@ -83,6 +93,7 @@ class Desk:
                 raise
             self._accept(new, slots)
             self.repairs.notice_room()
+        return Remarks(search.has_skipped, moved)
 
     def remove(self, reservation: Reservation, now_ms: int) -> None:
         """What has elapsed of it still counts against the quota."""
@@ -110,7 +121,7 @@ class Desk:
             shape = shape_of(cluster, reservation, stage)
             check_limits(cluster, shape, reservation.owner, reservation.groups)
             if (reason := never_fits(cluster, shape)) and _needs_every_stage(reservation):
-                raise BrokerError(f"Over capacity: {_reworded(reason)}", Code.REFUSED)
+                raise BrokerError(f"Over capacity: {_reworded(reason, shape.needs)}", Code.REFUSED)
         return Search(self._diary, self._terms.sharing, reservation, self._ledger.busy_until_ms())
 
     def _admit_with_guests(self, search: Search, guests: dict[Booking, Hold]) -> list[Slot]:
@@ -169,7 +180,7 @@ class Desk:
                 diary.unbook(slot)
                 self._cluster.openings += 1
             if end_ms + memory_ms <= now_ms:
-                diary.calendar.remove(slot)
+                diary.strike(slot)
             else:
                 times.append(end_ms if slot.is_booked else end_ms + memory_ms)
         self._due_ms = min(times)
@@ -189,8 +200,10 @@ def _needs_every_stage(reservation: Reservation) -> bool:
     )
 
 
-def _reworded(reason: str) -> str:
-    """The planner words its refusals for jobs."""
+def _reworded(reason: str, needs: Needs) -> str:
+    """The planner words its refusals for jobs, which cannot ask for copies."""
+    if f"{needs.gpus} GPUs on one host" in reason:
+        reason = f"{reason.removesuffix('.')}, or spread it over hosts with --gpus 1 --count {needs.gpus}."
     return (reason[0].lower() + reason[1:]).replace("the job", "it").replace("The job", "It")
 
 

@@ -4,6 +4,7 @@ A job inside a window, a guest, is held on its hosts like any other, so that not
 top of it. What it takes is credited to the window's booking for as long as it is due to run.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -70,6 +71,7 @@ class Diary:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.calendar: Calendar[Slot] = Calendar()  # with past windows, while quotas remember them
+        self._of_owner: defaultdict[str, Calendar[Slot]] = defaultdict(Calendar)  # likewise
         self.booked: dict[int, dict[Slot, None]] = {}  # by reservation, the windows that have not closed
         self.on_host: dict[str, dict[Slot, None]] = {}  # likewise, by the hosts of their grants
         self.lodgings: dict[Booking, Slot] = {}  # of every guest
@@ -78,14 +80,23 @@ class Diary:
         cluster.hosts.reserved_within = self._reserved_within
 
     def enter(self, slot: Slot) -> Slot:
-        self.calendar.add(slot, slot.window.start_ms, slot.window.end_ms)
+        self.remember(slot)
         if slot.window.end_ms > self.cluster.now_ms:
             self.book(slot)
         return slot
 
+    def remember(self, slot: Slot) -> None:
+        for calendar in (self.calendar, self._of_owner[slot.reservation.owner]):
+            calendar.add(slot, slot.window.start_ms, slot.window.end_ms)
+
     def strike(self, slot: Slot) -> None:
-        self.calendar.remove(slot)
+        for calendar in (self.calendar, self._of_owner[slot.reservation.owner]):
+            calendar.remove(slot)
         self.unbook(slot)
+
+    def held_by(self, owner: str, start_ms: int, end_ms: int) -> Iterator[Slot]:
+        """Past windows too."""
+        return self._of_owner[owner].overlapping(start_ms, end_ms)
 
     def overlapping(self, start_ms: int, end_ms: int) -> Iterator[Slot]:
         return (slot for slot in self.calendar.overlapping(start_ms, end_ms) if slot.is_booked)

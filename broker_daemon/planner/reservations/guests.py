@@ -31,7 +31,7 @@ class Guests:
         self._live = live
         self._new_order = order
         self.waiting: dict[int, Waiting] = {}
-        self.orphans: dict[int, int] = {}  # jobs that were queued for a reservation that is gone, and its id
+        self.orphans: dict[int, int] = {}  # jobs whose reservation is gone or shuts them out, and its id
         self._queues: dict[int, dict[int, Waiting]] = {}  # by reservation
         self._insides: dict[int, dict[Slot, Inside]] = {}  # likewise
         self.holds: dict[Booking, Hold] = {}
@@ -78,7 +78,8 @@ class Guests:
 
     def enqueue(self, job: Waiting) -> None:
         reservation_id = job.needs.reservation or 0
-        if reservation_id not in self._live:
+        reservation = self._live.get(reservation_id)
+        if reservation is None or not reservation.admits(job.owner, job.groups):
             self.orphans[job.job_id] = reservation_id
         elif job.count > 0:
             self.waiting[job.job_id] = self._queues.setdefault(reservation_id, {})[job.job_id] = job

@@ -4,11 +4,13 @@ A window keeps its part of a host that is merely closed until it finds another, 
 the moment the host returns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from broker_daemon.model.bitsets import set_of, without
 from broker_daemon.model.needs import Grant
 from broker_daemon.model.reservations import Reservation
+from broker_daemon.planner.reservations.arranging import periods_of
 from broker_daemon.planner.reservations.demands import Demand, merged
 from broker_daemon.planner.reservations.diary import Diary, Slot
 from broker_daemon.planner.reservations.housing import Housing, Housings, housing_of, without_hosts
@@ -17,7 +19,8 @@ from broker_daemon.planner.reservations.housing import Housing, Housings, housin
 _RETRY_MS = 5000
 _NEAR_MS = 3_600_000
 _BUDGET = 10_000  # units of work in one turn; one window may take more
-_BUDGET_OF_ONE = 300_000
+_BUDGET_OF_ONE = 100_000
+_BUDGET_OF_MOVES = 40_000
 
 
 class Repairs:
@@ -56,6 +59,38 @@ class Repairs:
         for slot in list(self._diary.on_host.get(name, ())):
             self._drop(slot, {name})
         self._resized.pop(name, None)
+
+    @contextmanager
+    def hosts_cleared_for(self, maintenance: Reservation) -> Iterator[list[int]]:
+        """Moves windows that stay whole elsewhere, and gives their ids. An exception moves them back."""
+        before = self._clear(maintenance) if maintenance.definition.hosts else {}
+        try:
+            yield sorted({slot.reservation.id for slot in before})
+        except BaseException:
+            for slot, housing in before.items():
+                self._diary.regrant(slot, *housing)
+            raise
+        self._changed.update((slot.reservation.id, slot.reservation) for slot in before)
+        self._due.update(dict.fromkeys(before))  # one that was degraded is whole now
+
+    def _clear(self, maintenance: Reservation) -> dict[Slot, Housing]:
+        """Only for a fixed time. Returns where each window was."""
+        hosts, definition, before = self._cluster.hosts, maintenance.definition, {}
+        named = set_of(hosts.by_name[name].number for name in definition.hosts if name in hosts.by_name)
+        self._cluster.grant(_BUDGET_OF_MOVES)
+        was_open, hosts.open = hosts.open, without(hosts.open, named)
+        try:
+            for _, start_ms, end_ms in periods_of(definition) if definition.is_pinned else ():
+                for slot in list(self._diary.overlapping(start_ms, end_ms)):
+                    is_movable = not slot.guests and not slot.reservation.definition.hosts
+                    if slot.hosts & named and is_movable and self._cluster.work_left > 0:
+                        housing = self._housings.rehoused(slot, self._housings.demand(slot))
+                        if self._housings.is_whole(housing):
+                            before[slot] = housing_of(slot)
+                            self._diary.regrant(slot, *housing)
+        finally:
+            hosts.open = was_open
+        return before
 
     def work(self, may_rebind: bool) -> None:
         cluster = self._cluster

@@ -1,20 +1,25 @@
 """The earliest or latest start for copies of one stage, under both capacity and quota.
 
 The search leaps from one change to the next, so an empty stretch costs the same whatever its length.
+Once it has used its share of work it tries only some starts, ever further apart, and the last one.
 """
 
-from bisect import bisect_left
 from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from broker_daemon.model.bitsets import union, without
 from broker_daemon.model.needs import Resources
 from broker_daemon.model.reservations import STEP_MS, Reservation, Window, step_down
 from broker_daemon.planner.ledger import Parts
 from broker_daemon.planner.reservations.demands import Demand, Fit
 from broker_daemon.planner.reservations.diary import Diary
 from broker_daemon.planner.reservations.sharing import Breach, Sharing, Use
-from broker_daemon.planner.reservations.vacancy import Vacancy
+from broker_daemon.planner.reservations.vacancy import Vacancy, has_room
+
+_SHORTEST_STRIDE_MS = 60_000
 
 
 class OutOfBudget(Exception):
@@ -41,11 +46,20 @@ class Search:
         self.obstacle: Obstacle | None = None  # the first that was met, unless a quota was met later
         self.familiar: Parts = []  # tried first: where the jobs of a reservation that is being changed run
         self.busy_until_ms = busy_until_ms
+        self.has_skipped = False  # starts that might have fitted
+        self._haste_from = 0  # in work that is left
         self._has_quota = sharing.applies_to(reservation.owner) and not reservation.definition.hosts
+
+    def allow(self, thorough: int, hasty: int) -> None:
+        """Units of work: for trying every start, and then for trying some."""
+        self.diary.cluster.grant(thorough + hasty)
+        self._haste_from, self.has_skipped = hasty, False
 
     def earliest(self, wish: Wish, first_ms: int, last_ms: int) -> Window | None:
         """The window with the first start in [first_ms, last_ms]."""
+        cluster, stride_ms = self.diary.cluster, max(step_down(wish.duration_ms // 4), _SHORTEST_STRIDE_MS)
         while first_ms <= last_ms:
+            work_left = cluster.work_left
             vacancy = self.vacancy(wish.demand, first_ms, first_ms + wish.duration_ms)
             window = self._window(wish, vacancy)
             breach = self._breach(window) if window else None
@@ -55,13 +69,34 @@ class Search:
                 self.obstacle = Obstacle(wish, first_ms, breach)
             if first_ms == last_ms:
                 break
-            first_ms = breach.retry_ms if breach else self._next_chance_ms(wish, vacancy)
+            if breach and (breach.retry_ms > last_ms or not self._is_in_haste):
+                first_ms = breach.retry_ms
+            elif not self._is_in_haste:
+                first_ms = self._next_chance_ms(wish, vacancy, last_ms)
+            else:
+                is_last_try = cluster.work_left < 2 * (work_left - cluster.work_left)
+                first_ms = last_ms if is_last_try else min(first_ms + stride_ms, last_ms)
+                stride_ms, self.has_skipped = 2 * stride_ms, True
         return None
+
+    def again(self, wish: Wish, last: Window, start_ms: int) -> Window | None:
+        """The quick ways to repeat a window: on its very hosts, or on those that nobody has reserved."""
+        diary, end_ms = self.diary, start_ms + wish.duration_ms
+        window: Window | None = replace(last, start_ms=start_ms, end_ms=end_ms)
+        if window and not has_room(diary.cluster, window):
+            if wish.demand.alternative.needs.rank:
+                return None
+            among = without(wish.demand.hosts, union(s.hosts for s in diary.overlapping(start_ms, end_ms)))
+            window = self._window(wish, Vacancy(diary, among, start_ms, end_ms, self.busy_until_ms))
+        return None if window is None or self._breach(window) else window
 
     def latest(self, wish: Wish, first_ms: int, last_ms: int) -> Window | None:
         """Strides back until a start is found ahead, then halves what lies between it and the failures."""
         stride_ms, best = STEP_MS, None
         while first_ms <= last_ms:
+            if best and self._is_in_haste:
+                self.has_skipped = True
+                break
             from_ms = step_down((first_ms + last_ms) // 2) if best else last_ms + STEP_MS - stride_ms
             from_ms = max(from_ms, first_ms)
             if window := self.earliest(wish, from_ms, last_ms):
@@ -77,6 +112,10 @@ class Search:
 
     def fits(self, wish: Wish, start_ms: int, end_ms: int) -> bool:
         return self._fit(wish, self.vacancy(wish.demand, start_ms, end_ms)) is not None
+
+    @property
+    def _is_in_haste(self) -> bool:
+        return self.diary.cluster.work_left < self._haste_from
 
     def _fit(self, wish: Wish, vacancy: Vacancy) -> Fit | None:
         choices = [vacancy]
@@ -96,23 +135,41 @@ class Search:
             )
         return None
 
-    def _next_chance_ms(self, wish: Wish, vacancy: Vacancy) -> int:
+    def _next_chance_ms(self, wish: Wish, vacancy: Vacancy, last_ms: int) -> int:
         """A later start within the interval still needs the rest of it, so that must have room."""
+        if wish.demand.named_hosts and vacancy.reserved:
+            return self._next_gap_ms(wish, vacancy.start_ms, last_ms)
         within, after_ms = vacancy.releases()
-        index = bisect_left(within, True, key=lambda time_ms: self.fits(wish, time_ms, vacancy.end_ms))
-        return within[index] if index < len(within) else after_ms
+        if not within or not self.fits(wish, within[-1], vacancy.end_ms):
+            return after_ms
+        low, high = 0, len(within) - 1
+        while low < high and not self._is_in_haste:
+            middle = (low + high) // 2
+            if self.fits(wish, within[middle], vacancy.end_ms):
+                high = middle
+            else:
+                low = middle + 1
+        self.has_skipped |= low < high
+        return within[high]
+
+    def _next_gap_ms(self, wish: Wish, start_ms: int, last_ms: int) -> int:
+        """The first start from which no reservation touches any of the hosts for long enough."""
+        slots = list(self.diary.overlapping(start_ms, last_ms + wish.duration_ms))
+        self.diary.cluster.work_left -= len(slots)
+        spans = [(s.window.start_ms, s.window.end_ms) for s in slots if s.hosts & wish.demand.hosts]
+        for from_ms, to_ms in sorted(spans):
+            if from_ms >= start_ms + wish.duration_ms:
+                break
+            start_ms = max(start_ms, to_ms)
+        return start_ms
 
     def _breach(self, window: Window) -> Breach | None:
         if not self._has_quota:
             return None
         owner, memory_ms = self.reservation.owner, self.sharing.memory_ms
-        near = list(self.diary.calendar.overlapping(window.start_ms - memory_ms, window.end_ms + memory_ms))
-        held = [
-            _use_of(slot.window)
-            for slot in near
-            if slot.reservation.owner == owner and not slot.reservation.definition.hosts
-        ]
-        self.diary.cluster.work_left -= 50 + len(near) // 2 + 30 * len(held)
+        near = self.diary.held_by(owner, window.start_ms - memory_ms, window.end_ms + memory_ms)
+        held = [_use_of(slot.window) for slot in near if not slot.reservation.definition.hosts]
+        self.diary.cluster.work_left -= 50 + 30 * len(held)
         return self.sharing.breach(owner, held, _use_of(window), self._capacity)
 
     @cached_property

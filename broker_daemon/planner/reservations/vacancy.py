@@ -6,7 +6,8 @@ from itertools import accumulate
 
 from broker_daemon.model.bitsets import members, union, without
 from broker_daemon.model.needs import Resources
-from broker_daemon.model.reservations import step_up
+from broker_daemon.model.reservations import Window, step_up
+from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.hosts import Kind
 from broker_daemon.planner.ledger import Parts
 from broker_daemon.planner.reservations.diary import Diary
@@ -25,6 +26,17 @@ def least_free(diagram: Diagram, start_ms: int, end_ms: int) -> int:
 
 def is_overbooked(timeline: Timeline, resources: Iterable[str], start_ms: int, end_ms: int) -> bool:
     return any(least_free(timeline.diagrams[name], start_ms, end_ms) < 0 for name in resources)
+
+
+def has_room(cluster: Cluster, window: Window) -> bool:
+    places: list[tuple[Timeline, Resources]] = [(cluster.limits.counters, window.counters)]
+    places += [(cluster.hosts.by_name[grant.host], grant.resources) for grant in window.grants]
+    cluster.work_left -= 10 * len(places)
+    return all(
+        least_free(timeline.diagrams[name], window.start_ms, window.end_ms) >= amount
+        for timeline, amounts in places
+        for name, amount in amounts.items()
+    )
 
 
 class Vacancy:
