@@ -147,6 +147,8 @@ class Queue:
         changed, self.changed = self.changed, {}
         if self._is_stale() or len(changed) > max(len(self.lanes) // 8, 4):
             self._ranked_ms = cluster.now_ms
+            for lane in changed:
+                lane.entry = lane.entry if lane.head else None  # or only a full collection would free it
             self.ranked = yield from sorted_entries(cluster, list(self.lanes.values()), key, remember=True)
             return
         for lane in changed:
