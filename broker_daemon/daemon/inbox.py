@@ -168,7 +168,8 @@ class Inbox:
     def _refuse(self, address: Address, error: BrokerError, size: int) -> None:
         self._outbox.refuse(address, error)
         is_cheap = address.batched and error.code is Code.BUSY  # it shares a reply, and suggests no spelling
-        self._refused[address.principal] += (1 if is_cheap else _REFUSING) + size // _BYTES_PER_UNIT
+        cost = (1 if is_cheap else _REFUSING) + size // _BYTES_PER_UNIT
+        self._refused[address.principal] += min(cost, REFUSAL_BUDGET // 8)  # one mistake shuts nobody out
 
     def _is_past_refusals(self, principal: Principal) -> bool:
         return self._refused.get(principal, 0) >= REFUSAL_BUDGET
