@@ -29,6 +29,12 @@ def test_a_waiting_job_goes_when_the_peer_has_room_and_counts_for_its_origin():
     assert list(map(waits, replayed([busy, other], alone=True))) == [[0, 990], [0]]
 
 
+def test_sites_disclose_their_size_unless_the_settings_say_otherwise():
+    sites = [workload([job(1), job(2, cpus=5)], name="a"), workload([job(1)], name="b")]
+    assert "policy fits" in replayed(sites)[0].refusals[0]
+    assert "policy fits" not in replayed(sites, disclose=())[0].refusals[0]
+
+
 def test_a_job_that_no_site_could_hold_counts_as_refused():
     first, _ = replayed([workload([job(1), job(2, cpus=5)], name="a"), workload([job(1)], name="b")])
     assert (len(first.runs), len(first.refusals)) == (1, 1)

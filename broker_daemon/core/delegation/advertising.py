@@ -21,7 +21,7 @@ class Advertising:
         self._planner = planner
         self._view = view
         self._links = links
-        self._disclosed = state.settings.delegation.disclose
+        self._disclosed = state.settings.delegation.disclose or ()
         self._free_cores = self._queued_cores = 0  # after the last pass
         self._waits: tuple[int, tuple[tuple[int, int], ...]] | None = None  # with the heartbeat they are of
         self._size = 0  # counted only now and then, since that visits every host

@@ -15,7 +15,7 @@ Fact = Literal["size", "free_cpus", "queued_cpus", "waits"]
 
 
 class DelegationSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    disclose: tuple[Fact, ...] = ()
+    disclose: tuple[Fact, ...] | None = None  # unsaid is nothing, but in a replay
     session: str = "5s"  # how long an offer stands, and how long an accept holds resources
     offer_again: bool = True  # when a peer announces room; otherwise only as a job begins to wait
     dispatcher: bool = False  # the site has no hosts, and all its jobs may leave
