@@ -101,6 +101,7 @@ def _state(job: JobDetail) -> Iterator[tuple[str, object]]:
     yield "State", f"{job.state} ({ending})" if ending else job.state
     yield "Exit code", job.exit_code
     yield "Sites", ", then ".join(job.provenance) if len(job.provenance) > 1 else None
+    yield "Origin", job.origin and f"job {job.origin_id} of {job.origin_user} at {job.origin}"
     yield "Hosts", ", ".join(job.hosts)
     yield "Submitted", output.format_time(job.submitted_ms)
     yield "Started", output.format_time(job.started_ms)

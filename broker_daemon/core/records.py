@@ -28,6 +28,9 @@ class Counters(Struct):
     forgotten_attempts: list[tuple[int, int]] = []
     local_jobs: int = 0
     peers: dict[str, Tally] = {}
+    first_job_since_restore: int = 0
+    # For each peer that has answered since then, the earlier jobs that it has under a forgotten grant.
+    strays_at: dict[str, set[int]] = {}
 
 
 class GrantRecord(NamedTuple):

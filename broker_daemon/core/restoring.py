@@ -31,6 +31,7 @@ def distrust(snapshot: Snapshot, taken_ms: int, later: Counters | None, now_ms: 
     counters.next_attempt_id = next_attempt_id
     counters.next_reservation_id = max(counters.next_reservation_id, later.next_reservation_id)
     counters.epoch = max(counters.epoch, later.epoch, now_ms)
+    counters.first_job_since_restore, counters.strays_at = counters.next_job_id, {}
     changes = Changes(counters, jobs=list(snapshot.jobs), tasks=list(snapshot.tasks))
     for host in snapshot.hosts:
         host.unheard_since_job = counters.next_job_id

@@ -9,6 +9,7 @@ from broker_daemon.core import offers, steering, why
 from broker_daemon.core.ads import AdService
 from broker_daemon.core.attempts import Attempts
 from broker_daemon.core.delegation.links import Links
+from broker_daemon.core.delegation.roll_calls import RollCalls
 from broker_daemon.core.delegation.service import Delegation
 from broker_daemon.core.dependencies import Dependencies
 from broker_daemon.core.events import Answered, Effects, Handlers, Request, Turn
@@ -54,7 +55,9 @@ class Site:
         )
         self._handlers: Handlers = {
             **admission.handlers(),
-            **steering.Steering(state, self.roster, self._attempts, self._dependencies, admission).handlers(),
+            **steering.Steering(
+                state, self.roster, self._attempts, self._dependencies, admission, RollCalls(state, links)
+            ).handlers(),
             **self._reports.handlers(),
             **self.hosts.handlers(),
             **self.ads.handlers(),

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from broker_daemon.core.attempts import RESTORED, Attempts, attempt_of
+from broker_daemon.core.delegation.roll_calls import RollCalls
 from broker_daemon.core.dependencies import Dependencies, recall_for
 from broker_daemon.core.descriptions import needs_from, shared
 from broker_daemon.core.events import Handlers
@@ -49,7 +50,13 @@ def recalls(request: Steer | Requeue | SendSignal | Update, history: History) ->
 
 class Steering:
     def __init__(
-        self, state: SiteState, roster: Roster, attempts: Attempts, dependencies: Dependencies, offers: Offers
+        self,
+        state: SiteState,
+        roster: Roster,
+        attempts: Attempts,
+        dependencies: Dependencies,
+        offers: Offers,
+        roll_calls: RollCalls,
     ) -> None:
         self._state = state
         self._ledger = state.ledger
@@ -57,6 +64,7 @@ class Steering:
         self._attempts = attempts
         self._dependencies = dependencies
         self._offers = offers
+        self._roll_calls = roll_calls
 
     def handlers(self) -> Handlers:
         return {
@@ -139,6 +147,7 @@ class Steering:
         self, doubts: Doubts, caller: Caller, request: Steer, job: Job, chosen: Indices | None
     ) -> bool:
         doubts.check(job.id)
+        self._roll_calls.check(job)
         return self._set_held(request, job, chosen, State.HELD, State.PENDING)
 
     def _set_held(self, request: Steer, job: Job, chosen: Indices | None, old: State, new: State) -> bool:
@@ -166,6 +175,7 @@ class Steering:
 
     def _requeue(self, doubts: Doubts, only_failed: bool, job: Job, chosen: Indices | None) -> bool:
         doubts.check(job.id)
+        self._roll_calls.check(job)
         if job.spec.launch.interactive:
             raise BrokerError(f"Job {job.id} is interactive, so it cannot run again.", Code.CONFLICT)
         ended = [

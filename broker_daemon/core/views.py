@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from broker_daemon.model import indices
 from broker_daemon.model.ids import Selector
@@ -11,7 +12,7 @@ from broker_daemon.model.indices import Indices
 from broker_daemon.model.jobs import ENDED, Attempt, Item, Job, Outcome, Reason, State, Task
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY
 from broker_daemon.model.principals import Caller
-from broker_daemon.model.templates import output_path
+from broker_daemon.model.templates import away_from, output_path
 from broker_daemon.planner.requests import parse_request
 from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
 
@@ -21,10 +22,12 @@ _NO_OUTCOME = Outcome()
 class Viewer:
     def __init__(
         self,
+        site: str,
         caller: Caller,
         is_out_of_contact: Callable[[str], bool],
         live_tasks: Callable[[int], Mapping[int, Task]],
     ) -> None:
+        self._site = site
         self._caller = caller
         self._is_out_of_contact = is_out_of_contact
         self._live_tasks = live_tasks
@@ -89,10 +92,13 @@ class Viewer:
             reservation=spec.needs.reservation,
             attempts=tuple(_attempt_view(attempt, is_own) for attempt in attempts),
         )
+        if job.origin:
+            detail.origin_id, detail.origin_user = job.origin.job_id, job.origin.user
         if is_own:
             detail.command = spec.launch.command + (item.arguments if item else ())
             detail.directory = spec.launch.directory
-            detail.stdout, detail.stderr = output_paths(job, task, item)
+            away = _away_from(self._site, job) if task and task.loan else job
+            detail.stdout, detail.stderr = output_paths(away, task, item)
             detail.require, detail.rank = spec.needs.require, spec.needs.rank
             detail.attributes = dict(spec.needs.attributes)
         return detail
@@ -158,6 +164,13 @@ def output_paths(job: Job, task: Task | None, item: Item | None) -> tuple[str, s
         return output_path(template, job_id=job_id, index=index, name=job.spec.name, user=user, host=host)
 
     return filled(stdout), stderr and filled(stderr)
+
+
+def _away_from(site: str, job: Job) -> Job:
+    """With the output names that a peer gives it."""
+    launch = job.spec.launch
+    stdout, stderr = away_from(site, launch.stdout), launch.stderr and away_from(site, launch.stderr)
+    return replace(job, spec=replace(job.spec, launch=replace(launch, stdout=stdout, stderr=stderr)))
 
 
 def _fewest_cores(requests: tuple[str, ...]) -> int:

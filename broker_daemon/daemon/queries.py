@@ -35,7 +35,9 @@ class Queries:
 
     def viewer(self, caller: Caller) -> Viewer:
         site = self._site()
-        return Viewer(caller, site.roster.is_out_of_contact, site.state.ledger.live_tasks)
+        return Viewer(
+            site.state.settings.name, caller, site.roster.is_out_of_contact, site.state.ledger.live_tasks
+        )
 
     def job(self, selector: Selector) -> Job:
         job = self._lookups.job(selector.job_id)

@@ -4,6 +4,11 @@ import re
 from collections.abc import Callable
 
 _PLACEHOLDER = re.compile(r"%([0-9]{0,2})(?:\{([a-z_]+)\}|([a-zA-Z%]))")
+# The broker's own, and those of scripts written for Slurm, OAR and Grid Engine, up to any extension.
+_DEFAULT_NAME = re.compile(
+    r"(^|/)(broker-|slurm-|OAR\.|%\{name\}\.[oe])([._1]?%[0-9]?([jAa]|\{(id|job|task|name)\})){1,4}"
+    r"(?=(\.out|\.stdout|\.stderr)?\Z)"
+)
 _SHORT_NAMES = {"j": "id", "A": "job", "a": "task", "x": "name", "u": "user", "N": "host"}
 
 
@@ -25,6 +30,11 @@ def expand(template: str, lookup: Callable[[str], str | None]) -> str:
 def literal(text: str) -> str:
     """A template that expands to exactly this text."""
     return text.replace("%", "%%")
+
+
+def away_from(site: str, template: str) -> str:
+    """An output path for a job of that site that runs at another. Only a default name changes."""
+    return _DEFAULT_NAME.sub(lambda found: f"{found[0]}.{site}", template)
 
 
 def output_path(template: str, *, job_id: int, index: int | None, name: str, user: str, host: str) -> str:

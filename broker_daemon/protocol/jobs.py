@@ -122,6 +122,8 @@ class JobDetail(JobStatus):
     resources: tuple[str, ...] = ()
     reservation: int | None = None
     provenance: tuple[str, ...] = ()  # the sites that have owned it, in order
+    origin_id: int | None = None  # of a foreign job, at its origin
+    origin_user: str | None = None
     attempts: tuple[AttemptView, ...] = ()
     command: tuple[str, ...] | None = None
     script: str | None = None

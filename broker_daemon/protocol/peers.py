@@ -19,6 +19,7 @@ from broker_daemon.protocol.jobs import Ids, Name, Offer, Steered, Wants
 MAX_ENTRIES = 500  # in each list of a message
 MAX_OFFERED_TASKS = 256
 MAX_HOSTS_NAMED = 1000
+MAX_ROLL = 100_000
 LONGEST_TEXT = 2000
 
 Text = Annotated[str, Meta(max_length=LONGEST_TEXT)]
@@ -63,6 +64,7 @@ class Follow(Struct, array_like=True):
 class FromOrigin(Message):
     hello: bool = False  # asks for the peer's ad and totals, and for news of jobs that nobody follows
     has_restarted: bool = False  # asks for news of every unfinished job
+    roll_call: Int63 | None = None  # after a restore: asks for a roll, which is to bear this number
     wanted_cpus: Int63 | None = None  # a task this narrow waits, so the peer should say when it has room
     offers: Annotated[list[Shape], _Entries] = []
     vetoes: Annotated[list[Veto], _Entries] = []
@@ -138,12 +140,20 @@ class Totals(Struct, array_like=True):
     core_s: Seconds
 
 
+class Roll(Struct, array_like=True):
+    """Every unfinished grant of the origin's. Unlike news it comes whole, so what it lacks is not there."""
+
+    call: Int63
+    grants: Annotated[list[tuple[Int63, Int63]], Meta(max_length=MAX_ROLL)]  # job id and number
+
+
 class FromPeer(Message):
     has_restarted: bool = False
     has_room: bool = False
     refusal: Text | None = None  # why it takes nothing from this site
     ad: SiteAd | None = None
     totals: Totals | None = None
+    roll: Roll | None = None
     accepts: Annotated[list[Accept], _Entries] = []
     declines: Annotated[list[Decline], _Entries] = []
     news: Annotated[list[News], _Entries] = []

@@ -163,3 +163,49 @@ def test_an_order_to_stop_an_unwanted_job_does_not_echo():
     world.delivered.clear()
     world.advance(10)  # in which the job takes its time to stop
     assert b.hosts["b1"].stopped and len(world.said("follows")) <= 3
+
+
+def restored_while_its_job_is_at_a_silent_peer():
+    world, a, b = pair()
+    b.submit(cpus=4)
+    job, homebound = delegated(world, a), a.submit()
+    backup = a.back_up()
+    b.finish("1")
+    world.advance(1)
+    world.cut.add("b")
+    a.restore(backup)
+    a.finish("1")
+    return world, a, b, job, homebound
+
+
+@pytest.mark.parametrize("operation", ["jobs/release", "jobs/requeue"])
+def test_a_restored_job_stays_held_until_its_peers_have_answered(operation):
+    world, a, b, job, homebound = restored_while_its_job_is_at_a_silent_peer()
+    a.restart()
+    assert "may be at site b" in a.ask(operation, ids=[job]).problems[0]
+    assert not a.ask("jobs/release", ids=[homebound]).problems
+    assert (a.running(), b.running()) == ({homebound}, {"2"})
+    world.cut.clear()
+    world.advance(10)
+    a.restart()
+    assert a.job(job).state == "delegated" and not a.ask(operation, ids=[job]).problems
+    assert a.running() == {homebound}
+
+
+def test_reclaiming_frees_the_restored_jobs_that_waited_for_a_peers_answer():
+    world, a, _, job, _ = restored_while_its_job_is_at_a_silent_peer()
+    world.advance(10)
+    assert not a.ask("peers/reclaim", site="b", login="user.admin").problems
+    a.ask("jobs/release", ids=[job])
+    assert a.running() == {job}
+
+
+def test_a_restored_job_is_not_requeued_while_a_peer_has_a_forgotten_attempt_of_it():
+    world, a, b, job, _ = restored_while_its_job_is_at_a_silent_peer()
+    a.ask("jobs/cancel", ids=[job])
+    world.cut.clear()
+    world.advance(10)
+    assert "still at site b" in a.ask("jobs/requeue", ids=[job]).problems[0]
+    obey_stop(world, b, "2")
+    world.advance(10)
+    assert a.ask("jobs/requeue", ids=[job]).changed == 1

@@ -73,8 +73,11 @@ def test_the_commands_work_from_the_origin(sites):
     assert home.broker("logs", job).stdout == f"I am {job}\n"
     shown = home.json("show", job)
     assert (shown["state"], shown["provenance"]) == ("delegated", ["home", "west"])
-    assert shown["stdout"] == f"broker-{job}.out" and (home.work / shown["stdout"]).exists()
+    assert shown["stdout"] == f"broker-{job}.home.out" and (home.work / shown["stdout"]).exists()
     assert "runs at site west" in str(client.why(job).reasons)
+    with sites.west.client() as there:
+        [guest] = there.jobs(states=["running"])
+    assert f"job {job} of {home.user} at home" in sites.west.broker("show", guest.id).stdout
     client.cancel([job])
     assert client.wait(job, timeout_s=30).state == "cancelled"
     assert "core-h" in home.broker("sites").stdout

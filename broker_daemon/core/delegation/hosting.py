@@ -20,10 +20,11 @@ from broker_daemon.core.site_view import PolicyView
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Job, Origin, Outcome, State, Stopping
+from broker_daemon.model.templates import away_from
 from broker_daemon.policies.verdicts import Candidate
 from broker_daemon.protocol.agents import HEARTBEAT_S
 from broker_daemon.protocol.jobs import Offer
-from broker_daemon.protocol.peers import End, Follow, JobGrant, News
+from broker_daemon.protocol.peers import MAX_ROLL, End, Follow, JobGrant, News, Roll
 
 _UNFOLLOWED_MS = 2500 * HEARTBEAT_S  # an origin follows each of its tasks at every heartbeat
 
@@ -84,6 +85,11 @@ class Hosting:
     def on_hello(self, site: str, has_restarted: bool) -> None:
         self._greeted_by[site] = has_restarted or self._greeted_by.get(site, False)
 
+    def on_roll_call(self, site: str, call: int) -> None:
+        if self.counts[site] <= MAX_ROLL:  # or else the origin goes on asking
+            origins = (guest.origin for guest in self._guests.values() if guest.origin.site == site)
+            self._links.tell(site).roll = Roll(call, [(each.job_id, each.number) for each in origins])
+
     def notice(self, changed: Iterable[Job]) -> None:
         for job in changed if self._guests else ():
             if guest := self._guests.get(job.id):
@@ -118,7 +124,7 @@ class Hosting:
         caller, array = self._links.account_of(site, grant.user), grant.offer.array
         if not (array.isdecimal() if array is not None else grant.offer.items is None):
             raise BrokerError("A grant is for one task.")
-        draft = self._offers.describe(caller, _unpacked(grant.offer, attachments))
+        draft = self._offers.describe(caller, _named_for(site, _unpacked(grant.offer, attachments)))
         candidate = Candidate(draft.job.owner, caller.groups, draft.job.spec.needs, 1, origin=site)
         self._accepting.admit(site, grant.session, candidate)
         return draft
@@ -174,6 +180,20 @@ class Hosting:
         news = news_of(job, origin, self._ledger, self._state.now_ms)
         self._links.tell(origin.site).news.append(news)
         return news
+
+
+def _named_for(site: str, offer: Offer) -> Offer:
+    """Its default output names must differ from those of our own job of that number."""
+    paths = tuple(filter(None, (offer.stdout, offer.stderr)))
+    return replace(
+        offer,
+        stdout=away_from(site, offer.stdout),
+        stderr=offer.stderr and away_from(site, offer.stderr),
+        variables={  # such as SGE_STDOUT_PATH
+            name: away_from(site, value) if value.endswith(paths) else value
+            for name, value in (offer.variables or {}).items()
+        },
+    )
 
 
 def _unpacked(offer: Offer, attachments: Mapping[str, msgspec.Raw]) -> Offer:

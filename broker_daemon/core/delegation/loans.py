@@ -13,7 +13,7 @@ from broker_daemon.core.scheduling import needs_of
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.jobs import Attempt, Job, Loan, Outcome, Reason, State, Stopping, Task
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Grant
-from broker_daemon.protocol.peers import End, Follow, JobGrant, News, Run, Totals
+from broker_daemon.protocol.peers import End, Follow, JobGrant, News, Roll, Run, Totals
 
 
 def loan_of(task: Task) -> Loan:
@@ -80,6 +80,14 @@ class Loans:
             cause = f"Site {site} has lost its record of the job, which may have run there."
             self._close(job, task, State.FAILED, Outcome(Reason.HOST_LOST, message=cause), self._state.now_ms)
         return None
+
+    def strays_in(self, roll: Roll) -> set[int]:
+        """The jobs that went to the peer after the backup, and that the ledger does not have there."""
+        return {
+            job_id
+            for job_id, number in roll.grants
+            if number not in self._tasks and self._is_after_backup(number)
+        }
 
     def take_back(self, task: Task) -> None:
         job, loan = self._ledger.jobs[task.job_id], loan_of(task)

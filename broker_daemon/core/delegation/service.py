@@ -12,6 +12,7 @@ from broker_daemon.core.delegation.lanes import Lane
 from broker_daemon.core.delegation.links import Link, Links
 from broker_daemon.core.delegation.loans import Loans
 from broker_daemon.core.delegation.reporting import Reporting
+from broker_daemon.core.delegation.roll_calls import RollCalls
 from broker_daemon.core.delegation.texts import inert
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.offers import Offers
@@ -49,6 +50,7 @@ class Delegation:
         self._scheduler = scheduler
         self._links = links
         self._loans = Loans(state, roster, links)
+        self._roll_calls = RollCalls(state, links)
         self._borrowing = Borrowing(state, planner, scheduler, view, links, self._loans)
         self._accepting = Accepting(state, planner, offers, view, links)
         self._hosting = Hosting(state, offers, attempts, roster, view, links, self._accepting)
@@ -139,6 +141,7 @@ class Delegation:
                 self._catch_up(link)
 
     def _catch_up(self, link: Link) -> None:
+        self._roll_calls.call(link.name)
         self._loans.follow(link.name)
         self._borrowing.sweep(link)
 
@@ -159,6 +162,8 @@ class Delegation:
             self._hosting.on_follow(site, follow)
         for shape in message.offers:
             self._accepting.consider(site, shape)
+        if message.roll_call is not None:
+            self._hosting.on_roll_call(site, message.roll_call)
         if message.hello or message.has_restarted:
             self._hosting.on_hello(site, message.has_restarted)
         return Empty()
@@ -184,6 +189,8 @@ class Delegation:
             if refused and (job := self._state.ledger.jobs.get(refused.job_id)):
                 self._scheduler.update([job], [refused])
                 self._borrowing.on_refusal(link, job, news.refusal or "")
+        if message.roll and message.roll.call == self._state.counters.epoch:
+            self._roll_calls.note_strays(link.name, self._loans.strays_in(message.roll))
 
     def _reclaim(self, caller: Caller, request: Reclaim, now_ms: int) -> Steered:
         """On an admin's word that the peer is gone. Should it return, it is told to stop them."""
@@ -202,7 +209,12 @@ class Delegation:
         tasks = [task for task in self._loans.at(request.site) if not selectors or _is_among(task, selectors)]
         for task in tasks:
             self._loans.take_back(task)
-        problems = [] if tasks else [f"No such job is delegated to site {quoted(request.site)}."]
+        ends_doubt = link and not selectors and self._roll_calls.is_in_doubt(link.name)
+        if ends_doubt:
+            self._roll_calls.note_strays(request.site, set())
+        problems = (
+            [] if tasks or ends_doubt else [f"No such job is delegated to site {quoted(request.site)}."]
+        )
         return Steered(len(tasks), problems)
 
 
