@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.planner import USERS, Load, make_shapes
 from broker_daemon.core.events import Answered, Request, Turn
 from broker_daemon.model.principals import Caller, Kind, Principal
+from broker_daemon.model.reservations import Repeat
 from broker_daemon.protocol.reservations import ADD_RESERVATION, REMOVE_RESERVATION, OneReservation, Reserve
 from tests.support.full_site import DAEMON_TOML, open_a_window
 from tests.support.sites import PersonalSite
@@ -124,6 +125,9 @@ def time_admissions(options: argparse.Namespace, rng: random.Random) -> None:
     desk.measure("8 whole hosts as soon as possible", lambda: soon, samples=10)
     too_much = Reserve(start_ms=now_ms + 48 * HOUR_MS, duration=3600, resources=("/host=ALL/core=16",))
     desk.measure("a refusal, with the search of the year for an offer", lambda: too_much, samples=3)
+    daily = Reserve(start_ms=now_ms + 48 * HOUR_MS, duration=7200, resources=("/core=32",), zone="UTC")
+    daily.repeat, daily.until_ms = Repeat.DAILY, now_ms + YEAR_MS
+    desk.measure("32 cores every day for a year", lambda: daily, samples=3)
 
 
 if __name__ == "__main__":

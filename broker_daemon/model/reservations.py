@@ -1,6 +1,5 @@
 """The record of a reservation: what was asked for, and the windows on hosts that were promised."""
 
-from collections import Counter
 from enum import StrEnum
 
 from msgspec import Struct
@@ -74,11 +73,11 @@ class Window(Struct, omit_defaults=True):
     is_degraded: bool = False  # something is missing, or a host of its grants is closed
 
     def totals(self) -> Resources:
-        totals = Counter(self.counters)
+        totals = dict(self.counters)
         for grant in (*self.grants, *self.missing):
             for resource, amount in grant.resources.items():
-                totals[resource] += amount
-        return dict(totals)
+                totals[resource] = totals.get(resource, 0) + amount
+        return totals
 
 
 class Reservation(Struct, omit_defaults=True):

@@ -26,6 +26,7 @@ from broker_daemon.planner.words import amount_of, counted, listed, number_of
 # In units of work, of which a search does two or three in a microsecond.
 _THOROUGH = 70_000
 _HASTY = 50_000
+_HASTY_PER_HOST = 40  # whatever the size of the site, a search may look at all its hosts a few times
 _PER_OCCURRENCE = 2000  # seldom used up, but a series that fits must not be refused for its length
 _PER_OCCURRENCE_OFFERED = 300
 
@@ -38,15 +39,15 @@ def admit(search: Search, horizon_ms: int) -> list[Slot]:
     periods = _still_to_come(search, definition)
     if not periods:
         raise BrokerError("No occurrence would be left to come. Give a later --until, or remove it.")
-    search.allow(_THOROUGH + _PER_OCCURRENCE * len(periods), _HASTY)
+    search.allow(_THOROUGH + _PER_OCCURRENCE * len(periods), _hasty(cluster))
     arranger, work_before = Arranger(search), cluster.work_done
     try:
         if (failed := arranger.arrange(definition, periods)) is None:
             return arranger.slots
-        cluster.grant(_THOROUGH)
+        cluster.grant(4 * _hasty(cluster))  # it halves its way to the moment, so it needs few looks
         reason = _reason(search, failed) + _NOT_ALL_TRIED * search.has_skipped
         thorough = max(_THOROUGH - (cluster.work_done - work_before), 0)
-        search.allow(thorough + _PER_OCCURRENCE_OFFERED * len(periods), _HASTY)
+        search.allow(thorough + _PER_OCCURRENCE_OFFERED * len(periods), _hasty(cluster))
         raise BrokerError(f"{reason} {_offer(arranger, failed, horizon_ms)}", Code.REFUSED)
     except OutOfBudget:
         arranger.take_back()
@@ -58,6 +59,10 @@ def admit(search: Search, horizon_ms: int) -> list[Slot]:
     except BaseException:
         arranger.take_back()
         raise
+
+
+def _hasty(cluster: Cluster) -> int:
+    return max(_HASTY, _HASTY_PER_HOST * len(cluster.hosts.by_number))
 
 
 def _still_to_come(search: Search, definition: Definition) -> list[Period]:

@@ -47,6 +47,7 @@ class Arranger:
         self.slots: list[Slot] = []
         self._diary = search.diary
         self._grants = 0
+        self._last: dict[tuple[int, int], Window] = {}  # of the occurrence before, by stage and alternative
         cluster, reservation = search.diary.cluster, search.reservation
         self._now_ms = step_down(cluster.now_ms)
         self._demands = [
@@ -56,6 +57,7 @@ class Arranger:
 
     def arrange(self, definition: Definition, periods: Sequence[Period]) -> Period | None:
         """Returns the first period that has no room, having taken back all that it had found."""
+        self._last = {}
         for period in periods:
             self.search.obstacle, first = None, len(self.slots)
             if not self._occurrence(definition, period):
@@ -63,6 +65,7 @@ class Arranger:
                 return period
             for slot in self.slots[first:]:
                 slot.window.occurrence = period.occurrence
+                self._last[slot.window.stage, slot.window.alternative] = slot.window
         return None
 
     def take_back(self, keep: int = 0) -> None:
@@ -91,17 +94,18 @@ class Arranger:
         for demand in sorted(self._demands[0], key=lambda demand: demand.duration_ms):
             end_ms = min(period.arrival_ms + demand.duration_ms, period.deadline_ms)
             wish = Wish(demand, definition.stages[0].count, end_ms - start_ms)
-            if end_ms > start_ms and (window := self._at(wish, start_ms)):
+            if end_ms > start_ms and (window := self._find(wish, start_ms, start_ms)):
                 self._enter(window)
                 return True
         return False
 
-    def _at(self, wish: Wish, start_ms: int) -> Window | None:
+    def _find(self, wish: Wish, first_ms: int, last_ms: int, latest: bool = False) -> Window | None:
         """A repeat keeps the hosts of its last occurrence if it can."""
-        last, groups = self.slots[-1].window if self.slots else None, wish.demand.alternative.groups
-        is_like = last and last.alternative == wish.demand.position and not any(g.is_elastic for g in groups)
-        window = self.search.again(wish, last, start_ms) if last and is_like else None
-        return window or self.search.earliest(wish, start_ms, start_ms)
+        last = self._last.get((wish.demand.stage, wish.demand.position))
+        is_elastic = any(group.is_elastic for group in wish.demand.alternative.groups)
+        is_like = last is not None and last.copies == wish.copies and not is_elastic and first_ms <= last_ms
+        window = self.search.again(wish, last, last_ms if latest else first_ms) if last and is_like else None
+        return window or (self.search.latest if latest else self.search.earliest)(wish, first_ms, last_ms)
 
     def _chain(self, definition: Definition, stages: list[int], from_ms: int, to_ms: int) -> int | None:
         """Zero if it fits, none if it cannot, and otherwise how far its span must narrow to close a gap."""
@@ -138,9 +142,8 @@ class Arranger:
     def _first_gang(
         self, latest: bool, demands: list[Demand], gang: int, from_ms: int, to_ms: int
     ) -> Window | None:
-        find = self.search.latest if latest else self.search.earliest
         wishes = [Wish(demand, gang, demand.duration_ms) for demand in demands]
-        windows = filter(None, (find(wish, from_ms, to_ms - wish.duration_ms) for wish in wishes))
+        windows = filter(None, (self._find(w, from_ms, to_ms - w.duration_ms, latest) for w in wishes))
         return min(windows, key=lambda window: -window.start_ms if latest else window.end_ms, default=None)
 
     def _widened(self, window: Window, most: int) -> Window:
