@@ -16,13 +16,13 @@ def check_ranges(request: Any) -> None:
     ranges = [text for text in ids if isinstance(text, str) and "[" in text]
     if not ranges:
         return
-    times_named = Counter(str(text).partition("_")[0].strip().lstrip("0") for text in ids)
+    times_named = Counter(Selector.parse(str(text).partition("_")[0]).job_id for text in ids)
     total = longest_plain = 0
     for text in ranges:
         job_id, spans = Selector.parse(text)
         extent = sum(last - first + 1 for first, last, _ in spans or ())
         total += extent
-        if times_named[str(job_id)] == 1 and "," not in text and ":" not in text:
+        if times_named[job_id] == 1 and "," not in text and ":" not in text:
             longest_plain = max(longest_plain, extent)
         if total - longest_plain > MAX_WALKED_INDICES:
             raise BrokerError(
