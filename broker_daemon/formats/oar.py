@@ -49,6 +49,7 @@ _REFUSED_TYPES = {
     "besteffort": "the broker never stops a job to make room for another. Remove the line",
     "idempotent": "exit code 99 does not resubmit a job here. Submit with --retries",
 }
+_LONGEST_REQUEST = 4096  # the site takes no longer one, and reading it could take minutes
 _NO_KEYS = "`broker exec` reaches a job's hosts"
 # A value runs to the end of the line, spaces and all, unless another option or a comment follows.
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|\{[^{}]*\}|(?P<cut>\s+(?=--?[A-Za-z]))|(?P<end>\s+#.*)|\s+|.""")
@@ -143,6 +144,9 @@ def _vet(settings: list[Setting], warnings: Warnings) -> dict[str, int]:
 
 def _requests(settings: list[Setting], *, keeps_walltime: bool) -> Fields:
     """Each line is one shape that the job may take."""
+    for setting in settings:
+        if len(setting.value) > _LONGEST_REQUEST:
+            raise setting.refusal(f"a request can have {_LONGEST_REQUEST:,} characters at most")
     settings = [each._replace(value=_LEADING_WALLTIME.sub(r"\2,\1", each.value)) for each in settings]
     if len(settings) > MAX_ALTERNATIVES:
         raise settings[MAX_ALTERNATIVES].refusal(f"a job can have {MAX_ALTERNATIVES} shapes at most")

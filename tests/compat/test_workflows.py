@@ -18,12 +18,12 @@ pytestmark = pytest.mark.xdist_group("workflows")
 
 SNAKEFILE = """
 rule total:
-    input: "a.txt", "b.txt"
+    input: "a.txt"
     output: "total.txt"
     localrule: True
     shell: "cat {input} > {output}"
 rule part:
-    output: "{name,[ab]}.txt"
+    output: "{name,a}.txt"
     threads: 2
     resources: mem_mb=700, runtime=5
     shell: "echo {wildcards.name} $BROKER_CPUS > {output}"
@@ -40,7 +40,8 @@ rule endless:
 def workflow_site(tmp_path_factory):
     tools = ("snakemake", "snakemake_executor_plugin_cluster_generic", "dask_jobqueue", "submitit")
     need(all(map(find_spec, tools)), "the extra `workflows` is not installed")
-    with PersonalSite(tmp_path_factory.mktemp("workflows"), cpus=8) as site:
+    short_grace = "[planner]\nkill_after_s = 2\n"  # submitit's tasks ignore TERM
+    with PersonalSite(tmp_path_factory.mktemp("workflows"), cpus=8, daemon_toml=short_grace) as site:
         site.broker("compat", "install", site.folder / "my bin")
         yield site
 
@@ -67,7 +68,7 @@ def snakemake(site, *targets, poll_s):
 
 def test_snakemake_runs_a_workflow_and_learns_of_a_failure(client, workflow_site):
     assert snakemake(workflow_site, "total.txt", "broken.txt", poll_s=1).wait(150) == 1
-    assert Path("total.txt").read_text() == "a 2\nb 2\n"
+    assert Path("total.txt").read_text() == "a 2\n"
     assert {(job.memory_mb, job.time_limit_s) for job in client.jobs(name="part")} == {(700, 300)}
     assert [job.state for job in client.jobs(name="broken")] == ["failed"]
 

@@ -66,6 +66,11 @@ def test_a_parameter_file_gives_each_task_its_arguments(offer, tmp_path):
     assert (job.array, [item.arguments for item in job.items]) == ("1-2", [("1", "two words"), ("3",)])
 
 
+def test_an_overlong_request_is_refused_unread(offer):
+    with pytest.raises(BrokerError, match="4,096 characters"):
+        offer(f"-l /{' ' * 5000}core=1")
+
+
 def test_a_walltime_on_a_line_of_its_own_is_pointed_out(read):
     (warning,) = read("#OAR -l core=4\n#OAR -l walltime=2\n").warnings
     assert "line 2: -l with only a walltime" in warning
