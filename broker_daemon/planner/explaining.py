@@ -124,8 +124,9 @@ class Explainer:
         return None
 
     def _delayed(self, plan: Plan) -> str:
-        wait_ms = plan.placement.start_ms - self._cluster.now_ms
-        when = f"is planned to start in {format_duration(wait_ms / 1000)}"
+        wait_s = (plan.placement.start_ms - self._cluster.now_ms) / 1000
+        wait = format_duration(round(wait_s / 60) * 60 if wait_s > 600 else wait_s)
+        when = f"is planned to start in {wait}"
         if plan.placement.start_ms >= SOMEDAY:
             when = "is next, and waits for running jobs that have no time limit"
         return f"There is room for it now, but it would delay job {plan.job_id}, which {when}."
