@@ -10,8 +10,8 @@ from broker_daemon.model.jobs import State
 
 # More than a daemon can take in. Used only when the database that follows the backup cannot be read.
 MOST_JOBS_PER_MS = 100
+MOST_RESERVATIONS_PER_MS = 20
 _ROUND_ID = 1_000_000
-_RESERVATION_IDS_SKIPPED = 100_000  # likewise: far more than a site books between two backups
 
 
 def distrust(snapshot: Snapshot, taken_ms: int, later: Counters | None, now_ms: int) -> Changes:
@@ -20,10 +20,10 @@ def distrust(snapshot: Snapshot, taken_ms: int, later: Counters | None, now_ms: 
     if later and later.database == counters.database and later.next_job_id >= counters.next_job_id:
         counters.next_job_id = later.next_job_id
     else:
-        counters.next_reservation_id += _RESERVATION_IDS_SKIPPED
-        highest = counters.next_job_id + abs(now_ms - taken_ms) * MOST_JOBS_PER_MS
+        age_ms = abs(now_ms - taken_ms)
+        counters.next_reservation_id = _past(counters.next_reservation_id + age_ms * MOST_RESERVATIONS_PER_MS)
         counters.next_job_id = max(
-            highest // _ROUND_ID * _ROUND_ID + _ROUND_ID, later.next_job_id if later else 0
+            _past(counters.next_job_id + age_ms * MOST_JOBS_PER_MS), later.next_job_id if later else 0
         )
     later = later or counters
     next_attempt_id = max(counters.next_attempt_id, later.next_attempt_id, now_ms * ATTEMPT_IDS_PER_MS)
@@ -45,6 +45,10 @@ def distrust(snapshot: Snapshot, taken_ms: int, later: Counters | None, now_ms: 
         elif task.state is State.PENDING:
             task.state = State.HELD
     return changes
+
+
+def _past(highest_id: int) -> int:
+    return highest_id // _ROUND_ID * _ROUND_ID + _ROUND_ID
 
 
 class Doubts:
