@@ -26,7 +26,8 @@ class TasksHaveOneOwner(Invariant):
         self._requeued: set[int] = set()
         self._cancelled: set[int] = set()
         self._in_doubt: dict[int, str] = {}  # the names of the jobs that were here at a restore
-        self._excused: set[str] = set()  # someone was told that they may have run, and runs them again
+        self._excused: set[str] = set()  # someone was told that they may be running, and runs them again
+        self._released: set[str] = set()  # after a restore here: they may run again, but not twice at once
 
     def requested(self, call: Call) -> None:
         if call.operation is OFFER:
@@ -38,7 +39,8 @@ class TasksHaveOneOwner(Invariant):
             self._cancelled.update(job_ids)
         if call.operation in (RELEASE, REQUEUE):
             for name in filter(None, map(self._in_doubt.get, job_ids or self._in_doubt)):
-                self._watcher_of(name)._excused.add(name)
+                watcher = self._watcher_of(name)
+                (self._released if watcher is self else watcher._excused).add(name)
 
     def restored(self) -> None:
         self._in_doubt = {job.id: job.spec.name for job in self.site.disk.jobs()}
@@ -78,7 +80,7 @@ class TasksHaveOneOwner(Invariant):
         task = f"task {start.index} of {start.name}"
         require(not any(other.is_alive for other in earlier), f"{task} starts at {site}, and runs elsewhere")
         may_run_again = self._offers[start.name].retries or start.users_job_id in self._requeued
-        if not may_run_again and len(start.grants) == 1:
+        if not may_run_again and start.name not in self._released and len(start.grants) == 1:
             require(all(other.failed_to_launch for other in earlier), f"{task} ran, and runs again at {site}")
 
     def _check_end(self, job: Job, task: Task, loan: Loan) -> None:
