@@ -9,7 +9,6 @@ so that every turn also pays for work that is done by the clock. Times are CPU t
 """
 
 import argparse
-import gc
 import heapq
 import math
 import random
@@ -20,6 +19,7 @@ from broker_daemon.core.events import Request, Turn
 from broker_daemon.core.records import Snapshot
 from broker_daemon.core.settings import SiteSettings
 from broker_daemon.core.site import Site
+from broker_daemon.daemon.garbage import GarbagePacer
 from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.planner.jobs import Pass
 from broker_daemon.policies.order import ORDERS
@@ -53,6 +53,9 @@ def make_shapes(rng: random.Random, count: int, wide_share: float) -> list[Reque
             offer.require = f"Generation >= {rng.randrange(4)}"
         shapes.append(Request(Caller(Principal(Kind.USER, f"user{number % USERS}")), OFFER, offer))
     return shapes
+
+
+GARBAGE = GarbagePacer()  # as in the daemon
 
 
 class Meter:
@@ -99,6 +102,7 @@ class Load:
         while True:
             began_s = time.process_time()
             effects = self.site.handle(Turn(self.now_ms, 0, requests))
+            GARBAGE.step()
             self.meter.core_s += time.process_time() - began_s
             for answered in effects.answers:
                 if answered.error:
@@ -164,7 +168,6 @@ def main() -> None:
     parser.add_argument("--ends", type=int, default=500, help="jobs that end in each turn")
     parser.add_argument("--turns", type=int, default=40)
     options, rng = parser.parse_args(), random.Random(1)
-    gc.set_threshold(20_000, 20, 100)  # as in the daemon
     load, shapes = Load(options.order, rng), make_shapes(rng, options.shapes, options.wide)
     load.add_hosts(options.hosts)
     load.submit(shapes, options.jobs)

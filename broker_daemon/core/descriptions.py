@@ -68,6 +68,8 @@ def needs_from(wants: Wants, base: Needs) -> Needs:
     """`base`, with whatever `wants` names."""
     if wants.memory is not None and wants.memory_per_cpu is not None:
         raise BrokerError("Give the memory either in all or for each cpu, not both.")
+    if wants.resources and wants.cpus not in (None, 1):
+        raise BrokerError("Give the cores either as cpus or within the resources (/core=N), not both.")
     named: dict[str, Any] = {
         field: value for field in _COPIED if (value := getattr(wants, field)) is not None
     }
@@ -81,6 +83,10 @@ def needs_from(wants: Wants, base: Needs) -> Needs:
         named["assets"] = tuple(sorted({name.lower(): n for name, n in wants.assets.items() if n}.items()))
     if wants.attributes is not None:
         named["attributes"] = tuple(sorted(map(_attribute, wants.attributes.items())))
+    if wants.resources:
+        named["cpus"] = 1
+    elif wants.cpus is not None and base.resources:
+        named["resources"] = ()
     return replace(base, **named) if named else base
 
 

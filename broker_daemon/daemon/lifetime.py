@@ -34,9 +34,7 @@ async def open_daemon(
     sys.setswitchinterval(0.0002)
     async with open_store(load_config().state_dir) as store:
         daemon = Daemon(site, load_config, store, bus)
-        # Full collections would walk every waiting job, and nearly nothing here is cyclic garbage.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 100)
+        gc.freeze()  # what was loaded stays, and need not be walked again
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, daemon.reload)
         metrics = asyncio.create_task(_keep_metrics_served(daemon, default_metrics))
         try:

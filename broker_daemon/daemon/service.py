@@ -20,6 +20,7 @@ from broker_daemon.config.daemon import DaemonConfig
 from broker_daemon.core.events import Effects, Request, Turn
 from broker_daemon.core.site import Site
 from broker_daemon.daemon.clock import ListeningClock, now_ms
+from broker_daemon.daemon.garbage import GarbagePacer
 from broker_daemon.daemon.inbox import Inbox
 from broker_daemon.daemon.outbox import Address, Outbox
 from broker_daemon.daemon.overview import Activity, Watch
@@ -62,6 +63,7 @@ class Daemon:
         self._peers = PeerLinks(site_name, self._inbox.receive, self._on_return)
         self.watch = Watch(store, lambda: self.site)
         self._reads = Reads(store, self.outbox, lambda: self.site, self.watch, self._peers)
+        self._garbage = GarbagePacer()
         self.metrics: Metrics | None = None
         self.turned_at = time.monotonic()
 
@@ -86,7 +88,9 @@ class Daemon:
             while not self._stopping:
                 if self._reloading:
                     await self._reload()
-                await self._sleep_until(await self._turn())
+                wake_ms = await self._turn()
+                self._garbage.step()
+                await self._sleep_until(wake_ms)
             await self._storage.save_soft_state(self.site)
         finally:
             self._reads.stop()

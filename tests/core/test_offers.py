@@ -100,6 +100,7 @@ def test_large_scripts_are_ordered_in_several_messages():
         ({"directory": "here"}, "absolute"),
         ({"environment": {"A=B": "1"}}, "name of an environment variable"),
         ({"memory": "0"}, "zero"),
+        ({"cpus": 4, "resources": ["/host=2"]}, "not both"),
         ({"time": "99999999d"}, "too large"),
         ({"array": "1-5%0"}, "Bad array"),
         ({"array": "1-3000000"}, "allows 2,000,000"),
