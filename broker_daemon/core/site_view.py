@@ -75,7 +75,10 @@ class PolicyView:
             return f"No site that the job may go to has {self.cores(job)} cores."
         if not job.origin and not any(host.record.capacity for host in self._roster.hosts.values()):
             return None  # it waits for the first host
-        return self.never_fits_here(job)
+        reason = self.never_fits_here(job)
+        if reason and peers:
+            return f"No peer that it may go to has {self.cores(job):,} cores. At this site: {reason}"
+        return reason
 
     def never_fits_here(self, job: Candidate) -> str | None:
         return self._planner.never_fits(job.needs, job.owner, self._state.now_ms, job.groups)
@@ -90,8 +93,6 @@ class PolicyView:
 
     def longest_limit_s(self, job: Candidate) -> int | None:
         limits = time_limits_s(job.needs)
-        if job.needs.reservation is not None:  # it would get what is left of that
-            limits = [limit or self._planner.longest_time_s(job.needs) for limit in limits]
         if job.needs.reservation is not None:  # it would get what is left of that
             limits = [limit or self._planner.longest_time_s(job.needs) for limit in limits]
         return None if None in limits else max(limit or 0 for limit in limits)

@@ -161,7 +161,7 @@ def test_why_tells_the_peers_apart():
 
 def test_a_job_too_wide_for_every_disclosed_size_is_refused():
     _, a, _ = pair(peer={"disclose": ("size",)})
-    with pytest.raises(BrokerError, match="needs 5"):
+    with pytest.raises(BrokerError, match=r"No peer .* has 5 cores.* needs 5"):
         a.submit(sites=["any"], cpus=5)
     with pytest.raises(BrokerError, match="cannot send jobs to 'c'"):
         a.submit(sites=["c"])
