@@ -127,6 +127,10 @@ class Link(aiomqtt.Client):
         if not self._disconnected.done():
             self._disconnected.set_result(None)
 
+    def _on_subscribe(self, client: Any, userdata: Any, mid: int, *answer: Any, **more: Any) -> None:
+        if mid in self._pending_subscribes:  # else we were stopped meanwhile, which aiomqtt logs as an error
+            super()._on_subscribe(client, userdata, mid, *answer, **more)
+
     def _hear(self, topic: str, payload: bytes) -> None:
         if not self._is_closed:
             deliver(self._receiver, topic, payload)

@@ -18,6 +18,7 @@ from broker_daemon.model.jobs import Job, JobSpec, Launch
 from broker_daemon.model.needs import Needs
 from broker_daemon.model.spelling import quoted
 from broker_daemon.model.units import parse_duration_s, parse_size_mb
+from broker_daemon.planner.requests import parse_request
 from broker_daemon.protocol.jobs import Offer, Wants
 
 # An unfinished job's command stays in memory. Linux itself takes 2 MiB with the environment.
@@ -68,8 +69,6 @@ def needs_from(wants: Wants, base: Needs) -> Needs:
     """`base`, with whatever `wants` names."""
     if wants.memory is not None and wants.memory_per_cpu is not None:
         raise BrokerError("Give the memory either in all or for each cpu, not both.")
-    if wants.resources and wants.cpus not in (None, 1):
-        raise BrokerError("Give the cores either as cpus or within the resources (/core=N), not both.")
     named: dict[str, Any] = {
         field: value for field in _COPIED if (value := getattr(wants, field)) is not None
     }
@@ -84,10 +83,19 @@ def needs_from(wants: Wants, base: Needs) -> Needs:
     if wants.attributes is not None:
         named["attributes"] = tuple(sorted(map(_attribute, wants.attributes.items())))
     if wants.resources:
-        named["cpus"] = 1
+        named["cpus"] = _fewest_cores(wants.resources, wants.cpus)
     elif wants.cpus is not None and base.resources:
         named["resources"] = ()
     return replace(base, **named) if named else base
+
+
+def _fewest_cores(requests: tuple[str, ...], named: int | None) -> int:
+    cores = min(sum(group.fewest_cores for group in parse_request(text).groups) for text in requests)
+    if named not in (None, 1, cores) and not any(
+        group.is_elastic for group in parse_request(requests[0]).groups
+    ):
+        raise BrokerError("Give the cores either as cpus or within the resources (/core=N), not both.")
+    return min(max(cores, named or 1), MAX_AMOUNT)
 
 
 def _amount(amount: int, what: str) -> int:

@@ -13,7 +13,6 @@ from broker_daemon.model.jobs import ENDED, Attempt, Item, Job, Outcome, Reason,
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY
 from broker_daemon.model.principals import Caller
 from broker_daemon.model.templates import away_from, output_path
-from broker_daemon.planner.requests import parse_request
 from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
 
 _NO_OUTCOME = Outcome()
@@ -106,8 +105,7 @@ class Viewer:
     def _status(self, job: Job, name: str, state: State, outcome: Outcome | None) -> JobStatus:
         needs, ending = job.spec.needs, outcome if outcome and state in ENDED else _NO_OUTCOME
         message = ending.message or _waits_for(job, state)
-        cpus = _fewest_cores(needs.resources) if needs.resources else needs.cpus
-        memory_mb = needs.memory_per_cpu_mb * cpus if needs.memory_per_cpu_mb else needs.memory_mb
+        memory_mb = needs.memory_per_cpu_mb * needs.cpus if needs.memory_per_cpu_mb else needs.memory_mb
         return JobStatus(
             name,
             job.spec.name,
@@ -119,7 +117,7 @@ class Viewer:
             message if message and self._caller.may_steer(job.owner) else None,
             (),
             needs.queue,
-            cpus,
+            needs.cpus,
             memory_mb,
             needs.gpus,
             needs.time_limit_s,
@@ -171,10 +169,6 @@ def _away_from(site: str, job: Job) -> Job:
     launch = job.spec.launch
     stdout, stderr = away_from(site, launch.stdout), launch.stderr and away_from(site, launch.stderr)
     return replace(job, spec=replace(job.spec, launch=replace(launch, stdout=stdout, stderr=stderr)))
-
-
-def _fewest_cores(requests: tuple[str, ...]) -> int:
-    return min(sum(group.fewest_cores for group in parse_request(text).groups) for text in requests)
 
 
 def _waits_for(job: Job, state: State) -> str | None:

@@ -14,7 +14,7 @@ GPUS = "gpus"
 class Needs(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     """All that decides where and when a task can run. Equal needs share one evaluation."""
 
-    cpus: int = 1  # on one host; `resources` replaces it
+    cpus: int = 1  # on one host; with `resources`, only a note of the fewest that those can take
     memory_mb: int | None = None  # on each host; with neither memory field, the cores' share of the host
     memory_per_cpu_mb: int | None = None
     gpus: int = 0  # on each host

@@ -98,7 +98,7 @@ async def test_jobs_are_bound_to_cores_of_their_own(tmp_path):
     if len(cores) < 2:
         pytest.skip("this takes two cores")
     async with ordered_host(tmp_path, cpus=2) as host:
-        script = "grep Cpus_allowed_list /proc/self/status | cut -f2; sleep 600"
+        script = "grep Cpus_allowed_list /proc/self/status | cut -f2; exec sleep 600"
         first, second = [await host.pids(attempt) for attempt in (host.shell(script), host.shell(script))]
         assert first != second and {*first, *second} <= set(cores)
         await host.need_cgroups()
