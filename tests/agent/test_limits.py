@@ -16,6 +16,7 @@ from broker_daemon.config.agent import Gpu
 from broker_daemon.model.jobs import EarlySignal, Reason
 from broker_daemon.protocol.agents import Signal
 from tests.support.hosts import is_alive, ordered_host, until
+from tests.support.needs import need
 
 ESCAPE = (
     "(env -i setsid sh -c 'echo $$; exec sleep 600' &); until [ -s broker-$BROKER_JOB_ID.out ]; do :; done"
@@ -95,8 +96,7 @@ async def test_peak_memory_is_the_jobs_own(host):
 
 async def test_jobs_are_bound_to_cores_of_their_own(tmp_path):
     cores = sorted(os.sched_getaffinity(0))
-    if len(cores) < 2:
-        pytest.skip("this takes two cores")
+    need(len(cores) >= 2, "this takes two cores")
     async with ordered_host(tmp_path, cpus=2) as host:
         script = "grep Cpus_allowed_list /proc/self/status | cut -f2; exec sleep 600"
         first, second = [await host.pids(attempt) for attempt in (host.shell(script), host.shell(script))]
@@ -117,7 +117,7 @@ def devices(tmp_path):
             os.mknod(path, stat.S_IFCHR | 0o666, os.stat(model).st_rdev)
             path.open("rb").close()
     except PermissionError:
-        pytest.skip("device files cannot be made here")
+        need(False, "device files cannot be made here")
     return paths
 
 
@@ -140,7 +140,7 @@ def test_a_v2_cgroup_closes_only_the_devices_named(devices):
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
     unified = [mount[1] for mount in mounts if mount[2] == "cgroup2" and os.access(mount[1], os.W_OK)]
     if not unified:
-        pytest.skip("no v2 hierarchy can be written here")
+        need(False, "no v2 hierarchy can be written here")
     group = Path(unified[0], f"broker-test-{os.getpid()}")
     group.mkdir()
     try:

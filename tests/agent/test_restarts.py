@@ -8,6 +8,7 @@ import pytest
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Reason
 from tests.support.hosts import OrderedHost, is_alive, ordered_host, until
+from tests.support.needs import need
 
 
 async def test_a_job_that_ends_while_no_agent_runs_keeps_its_exit_code(host, tmp_path):
@@ -52,7 +53,7 @@ def small_disk(tmp_path):
     if subprocess.run(
         ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder], capture_output=True
     ).returncode:
-        pytest.skip("file systems cannot be mounted here")
+        need(False, "file systems cannot be mounted here")
     yield folder
     subprocess.run(["umount", "--lazy", folder], check=True)
 

@@ -9,13 +9,13 @@ from itertools import count
 
 import msgspec
 import psutil
-import pytest
 
 from broker_daemon.agent.service import run_agent
 from broker_daemon.config.agent import AgentSettings
 from broker_daemon.model.jobs import Launch
 from broker_daemon.model.needs import Grant
 from broker_daemon.protocol.agents import Orders, Report, Start, Stop
+from tests.support.needs import need
 
 HOST = "n1"
 
@@ -119,7 +119,7 @@ class OrderedHost:
     async def need_cgroups(self):
         await until(lambda: self.ads)
         if not self.ads[0][1]["LimitsEnforcedBy"].startswith("cgroup"):
-            pytest.skip("cgroups cannot be made here")
+            need(False, "cgroups cannot be made here")
 
     def keeper(self):
         for child in psutil.Process().children():
