@@ -21,7 +21,7 @@ _CORE = {"core", "cores", "resource_id"}
 _GPU = {"gpu", "gpus"}
 _GROUP = re.compile(r"""\s*(?:\{((?:[^{}'"]|'[^']*'|"(?:[^"\\]|\\.)*"|\{[^{}]*\})*)\})?([^+,{}]*)""")
 _LEVEL = re.compile(r"\s*([A-Za-z_][A-Za-z0-9_]*)\s*=\s*([0-9]{1,9}|[A-Za-z_]+)\s*")
-_WALLTIME = re.compile(r",?\s*walltime\s*=\s*([^=,+{}']*)$", re.IGNORECASE)
+_WALLTIME = re.compile(r"(?:,\s*)?walltime\s*=([^=,+{}']*)$", re.IGNORECASE)
 _HOURS = re.compile(r"([0-9]{1,6})(?::([0-9]{1,6})(?::([0-9]{1,6}))?)?")
 
 
@@ -90,7 +90,7 @@ def time_limits_s(needs: Needs) -> list[int | None]:
 
 
 def without_walltime(text: str) -> str:
-    return _WALLTIME.sub("", text.strip()) or "/core=1"
+    return _WALLTIME.sub("", text).strip() or "/core=1"
 
 
 def counts_in(text: str) -> list[tuple[int, int]]:

@@ -2,7 +2,7 @@ import pytest
 
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.planner.filters import filter_as_expression
-from broker_daemon.planner.requests import parse_request
+from broker_daemon.planner.requests import parse_request, without_walltime
 from tests.support.planning import Planning, two_switches
 
 WAITS, NEVER = "waits", "never"
@@ -179,3 +179,12 @@ def test_filters_are_parsed_as_sql_or_as_classads(condition, hosts):
 
 def test_a_filter_becomes_an_expression_that_people_can_read():
     assert filter_as_expression("cluster='alpha' AND mem>=64") == 'cluster == "alpha" && mem >= 64'
+
+
+def test_a_long_run_of_spaces_is_read_once():
+    spaces = " " * 10**6  # were it read again from each space, this would take hours
+    text = f"/host=1{spaces}/core=2{spaces}walltime={spaces}2"
+    assert parse_request(text) == parse_request("/host=1/core=2,walltime=2")
+    assert without_walltime(text) == f"/host=1{spaces}/core=2"
+    with pytest.raises(BrokerError, match="level=count"):
+        parse_request(f"/host=1 walltime={spaces}+")
