@@ -10,7 +10,7 @@ from broker_daemon.model.spelling import quoted
 def zone_named(name: str) -> tzinfo:
     try:
         return UTC if name == "UTC" else ZoneInfo(name)  # a bare container has no zone files
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except (ZoneInfoNotFoundError, ValueError, OSError, RecursionError):  # each / is an import
         raise BrokerError(f"{quoted(name)} is not a time zone. Write, for example, Europe/Paris.") from None
 
 
