@@ -35,8 +35,8 @@ def submit(count, **more):
 
 
 def run_jobs(count):
-    with tempfile.NamedTemporaryFile("r", dir=".") as log:
-        submit(count, log=str(Path(log.name).absolute()))
+    with tempfile.NamedTemporaryFile("r", dir=htcondor2.param["LOG"]) as log:
+        submit(count, log=log.name)
         schedd.reschedule()
         poll(
             lambda: Path(log.name).read_text().count("(return value 0)") == count,
