@@ -45,8 +45,12 @@ def fault_of(run, data):
 
 
 def fuzz(target, minutes, corpus, findings):
-    with atheris.instrument_imports(include=["broker_daemon"]):
-        module = module_of(target)
+    with atheris.instrument_imports(include=["broker_daemon"]):  # to the end: much is imported on first use
+        search(target, minutes, corpus, findings)
+
+
+def search(target, minutes, corpus, findings):
+    module = module_of(target)
     run, seeds = getattr(module, target), (SEEDS / f"{target}.txt").read_bytes().split(SEPARATOR)
     for number, seed in enumerate(seeds):
         (corpus / f"seed-{number}").write_bytes(seed.removesuffix(b"\n"))

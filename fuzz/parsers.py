@@ -13,11 +13,8 @@ from broker_daemon.client.moments import future_ms
 from broker_daemon.client.steering import parse_signal
 from broker_daemon.client.times import to_ms
 from broker_daemon.core.dependencies import parse_dependency
-from broker_daemon.formats import gridengine, oar  # noqa: F401  (else they would load uninstrumented)
 from broker_daemon.formats.description import Source
-from broker_daemon.formats.htcondor import jobs  # noqa: F401
 from broker_daemon.formats.scripts import read_job_file
-from broker_daemon.formats.slurm import script  # noqa: F401
 from broker_daemon.formats.swf import read_swf
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import Selector, split_ids
