@@ -119,12 +119,12 @@ def forget(names: HostNames) -> None:
 
 
 def expanded_hosts(names: list[str]) -> list[str]:
-    import hostlist
+    from broker_daemon.model.hostlists import BadHostlist, expand_hosts
 
     listed = ",".join(names)
     try:
-        return list(hostlist.expand_hostlist(listed))
-    except hostlist.BadHostlist as error:
+        return expand_hosts(listed)
+    except BadHostlist as error:
         raise typer.BadParameter(f"{quoted(listed)} is not a list of hosts: {error}.") from None
 
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import hostlist
 from msgspec.structs import replace
 
 from broker_daemon.cluster import mosquitto
 from broker_daemon.cluster.folder import ClusterFolder, rewrite
 from broker_daemon.config.login import Login, load_login
 from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.hostlists import BadHostlist, expand_hosts
 from broker_daemon.model.principals import Kind, Principal, checked_name
 from broker_daemon.model.spelling import did_you_mean, quoted
 
@@ -34,8 +34,8 @@ def principals_in(kind: Kind, words: Iterable[str]) -> list[Principal]:
     names: dict[str, None] = {}
     for word in words:
         try:
-            names.update(dict.fromkeys(hostlist.expand_hostlist(word)))
-        except hostlist.BadHostlist as error:
+            names.update(dict.fromkeys(expand_hosts(word)))
+        except BadHostlist as error:
             raise BrokerError(f"Cannot read {quoted(word)} ({error}). Write a range as n[01-20].") from None
         if len(names) > MAX_AT_ONCE:
             raise BrokerError(f"That is over {MAX_AT_ONCE:,} names. Give fewer at a time.", Code.TOO_LARGE)

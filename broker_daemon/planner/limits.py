@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
-from hostlist import BadHostlist, expand_hostlist
-
 from broker_daemon.classad import ClassAdError, parse
 from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.hostlists import BadHostlist, expand_hosts
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Needs, Resources
 from broker_daemon.model.spelling import did_you_mean, quoted
 from broker_daemon.model.units import parse_duration_s, parse_size_mb
@@ -142,7 +141,7 @@ class _Caps:
 
 def _expanded(host_lists: tuple[str, ...], pool: str) -> set[str]:
     try:
-        return {host for host_list in host_lists for host in expand_hostlist(host_list)}
+        return {host for host_list in host_lists for host in expand_hosts(host_list)}
     except BadHostlist as error:
         raise BrokerError(f"The hosts of {pool} cannot be read: {error}. Write n[01-16] or n*.") from None
 

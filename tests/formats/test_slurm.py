@@ -81,6 +81,8 @@ def test_an_option_means_what_it_does_to_sbatch(offer, line, expected):
         ("-C 'a&(b'", "Write, for example"),
         ("--mem-per-gpu=1G", "needs GPUs"),
         ("-N3 -w a,b", "must name all"),
+        pytest.param("-w n[" + "1" * 5000 + "-2]", "not a list of hosts", id="thousands of digits"),
+        pytest.param("-x n" + "[1]" * 2000, "not a list of hosts", id="thousands of brackets"),
         ("hetjob", "hetjob is not supported"),
     ],
 )

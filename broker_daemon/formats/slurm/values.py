@@ -130,16 +130,15 @@ def feature_condition(text: str) -> str:
 
 def host_names(text: str) -> list[str]:
     """`n[01-03,7],gpu1`, in the order given."""
-    import hostlist
+    from broker_daemon.model.hostlists import BadHostlist, expand_hosts
 
     try:
-        names: list[str] = hostlist.expand_hostlist(",".join(text.split()))
-    except hostlist.BadHostlist as error:
+        return expand_hosts(",".join(text.split()))
+    except BadHostlist as error:
         code = Code.TOO_LARGE if "too large" in str(error) else Code.INVALID
         raise BrokerError(
             f"{quoted(text)} is not a list of hosts such as n[01-03,7]: {error}.", code
         ) from None
-    return names
 
 
 def exported(text: str, environment: Mapping[str, str]) -> tuple[bool, dict[str, str]]:
