@@ -1,6 +1,7 @@
 """Who the dashboard answers, and what it lets them see."""
 
 import json
+import os
 from base64 import b64decode
 from http.client import HTTPConnection
 from urllib.parse import quote, urlsplit
@@ -10,6 +11,7 @@ import pytest
 
 from broker_daemon.web.questions import OUTPUT_TAIL_BYTES
 from tests.support.browser import dashboard
+from tests.support.needs import need
 
 pytestmark = pytest.mark.xdist_group("dashboard-server")
 
@@ -70,6 +72,7 @@ def test_it_is_read_only_and_refuses_bad_questions(served):
 
 
 def test_the_owner_sees_the_end_of_long_output_and_others_see_none(cluster_site, served):
+    need(os.geteuid() == 0, "only a root agent takes a second user's job")
     with cluster_site.client("admin") as admin, cluster_site.client() as client:
         own = client.submit(["seq", 300_000], directory=cluster_site.work)
         other = admin.submit(["echo", "secret"], hold=True)
