@@ -17,7 +17,7 @@ from broker_daemon.cli.evaluate import read_ad_file
 from broker_daemon.client.ads import AdCalls, PartlyPublished
 from broker_daemon.client.connection import Connection
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.model.spelling import quoted
+from broker_daemon.model.spelling import counted, quoted
 from broker_daemon.model.units import format_duration
 from broker_daemon.protocol.ads import JsonAd, Updated
 
@@ -154,7 +154,7 @@ def merge(
         output.error(message)
     if missed:
         raise typer.Exit(1)
-    output.line(f"Merged into {output.counted(len(ads), 'ad')}.")
+    output.line(f"Merged into {counted(len(ads), 'ad')}.")
 
 
 @app.command()
@@ -179,7 +179,7 @@ def remove(
     if as_json:
         output.print_json({"removed": sum(removed.values())})
     else:
-        output.line(f"Removed {output.counted(sum(removed.values()), f'{ad_type} ad')}.")
+        output.line(f"Removed {counted(sum(removed.values()), f'{ad_type} ad')}.")
     if missing := [quoted(name) for name, count in removed.items() if name and not count]:
         raise BrokerError(f"No {ad_type} ad is named {', '.join(missing)}. Check --type.", Code.NOT_FOUND)
 
@@ -284,7 +284,7 @@ def _tally(outcome: Updated) -> str:
         "refused": len(outcome.refused),
     }
     details = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
-    return f"Published {output.counted(outcome.inserted + outcome.replaced, 'ad')}: {details}."
+    return f"Published {counted(outcome.inserted + outcome.replaced, 'ad')}: {details}."
 
 
 def _print_ads(ads: list[JsonAd], form: Form) -> None:

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from broker_daemon.cli.common import chosen_config
-from broker_daemon.cli.output import counted, line
+from broker_daemon.cli.output import line
 from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.spelling import counted
 
 StateFolder = Annotated[
     Path | None, typer.Option("--dir", metavar="DIR", help="A folder of `broker init` or `broker up`.")

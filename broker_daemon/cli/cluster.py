@@ -16,6 +16,7 @@ from broker_daemon.cluster.folder import ClusterFolder
 from broker_daemon.config.login import SYSTEM_FOLDER, TLS_PORT, load_login
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.principals import Kind
+from broker_daemon.model.spelling import counted
 
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The head node's configuration folder.")]
 Names = Annotated[list[str], typer.Argument(metavar="NAME...", help="Names, or ranges such as n[01-20].")]
@@ -160,7 +161,7 @@ def _group(kind: Kind, summary: str) -> typer.Typer:
         cluster, principals = ClusterFolder(folder), credentials.principals_in(kind, names)
         problems = credentials.remove(cluster, principals)
         _put_in_force(cluster)
-        output.line(f"Revoked {output.counted(len(principals) - len(problems), kind)}.")
+        output.line(f"Revoked {counted(len(principals) - len(problems), kind)}.")
         _fail_with(problems)
 
     @app.command("list", help=f"List the {kind}s that have a login.")

@@ -17,6 +17,7 @@ from broker_daemon.client.following import FollowCalls
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ids import Selector
 from broker_daemon.model.ostext import readable
+from broker_daemon.model.spelling import counted
 from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
 
 _RECENT = timedelta(hours=1)
@@ -131,7 +132,7 @@ def _request(job: JobDetail) -> Iterator[tuple[str, object]]:
 
 def _launch(job: JobDetail) -> Iterator[tuple[str, object]]:
     if job.script is not None:
-        yield "Script", output.counted(len(job.script.splitlines()), "line") + " (--json has the text)"
+        yield "Script", counted(len(job.script.splitlines()), "line") + " (--json has the text)"
     yield "Command" if job.script is None else "Arguments", shlex.join(map(readable, job.command or ()))
     yield "Directory", job.directory
     yield "Output", job.stdout

@@ -122,7 +122,3 @@ def format_time(at_ms: int | None) -> str | None:
 @lru_cache(maxsize=1024)
 def _local_time(at_s: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at_s))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")

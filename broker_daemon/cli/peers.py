@@ -7,6 +7,7 @@ import typer
 from broker_daemon.cli import common, output
 from broker_daemon.client.peers import PeerCalls
 from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.spelling import counted
 
 _NUMBERS = ["CPUS", "FREE", "OURS THERE", "THEIRS HERE", "BORROWED", "LENT"]
 
@@ -31,7 +32,7 @@ def sites(as_json: common.Json = False) -> None:
 
 
 def _work(tasks: int, core_s: float) -> str:
-    return f"{output.counted(tasks, 'task')}, {core_s / 3600:,.1f} core-h"
+    return f"{counted(tasks, 'task')}, {core_s / 3600:,.1f} core-h"
 
 
 def reclaim(
@@ -42,4 +43,4 @@ def reclaim(
     steered = common.run(lambda connection: PeerCalls(connection).reclaim(site, ids or ()))
     if steered.problems:
         raise BrokerError(" ".join(steered.problems), Code.NOT_FOUND)
-    output.note(f"Took back {output.counted(steered.changed, 'task')}.")
+    output.note(f"Took back {counted(steered.changed, 'task')}.")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from broker_daemon.agent.service import run_agent
 from broker_daemon.bus.embedded import LOOPBACK, EmbeddedServer
 from broker_daemon.bus.service import notify, stop_requested
-from broker_daemon.cli.output import counted, line
+from broker_daemon.cli.output import line
 from broker_daemon.cli.up import STATE_FOLDER
 from broker_daemon.config.agent import AgentSettings, load_agent_settings
 from broker_daemon.config.daemon import DAEMON_FILE, DaemonConfig, load_daemon_config
@@ -24,6 +24,7 @@ from broker_daemon.daemon.lifetime import open_daemon
 from broker_daemon.daemon.service import Daemon
 from broker_daemon.model.needs import CPUS
 from broker_daemon.model.principals import Kind, Principal
+from broker_daemon.model.spelling import counted
 
 SITE = "local"
 HOST = "localhost"  # not the machine's name, which on a laptop changes under running jobs

@@ -25,7 +25,7 @@ from broker_daemon.client.reservations import ReservationCalls, ReservationOptio
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY
 from broker_daemon.model.reservations import Repeat
-from broker_daemon.model.spelling import did_you_mean, quoted
+from broker_daemon.model.spelling import counted, did_you_mean, quoted
 from broker_daemon.model.units import format_duration, format_size, parse_duration_s
 from broker_daemon.model.zones import format_moment
 from broker_daemon.protocol.reservations import ReservationStatus, WindowStatus
@@ -268,11 +268,7 @@ def _row(status: ReservationStatus, window: WindowStatus | None) -> tuple[object
 def _amounts(window: WindowStatus) -> str:
     nouns = {CPUS: "core", GPUS: "GPU"}
     return ", ".join(
-        format_size(n)
-        if name == MEMORY
-        else output.counted(n, nouns[name])
-        if name in nouns
-        else f"{n:,} {name}"
+        format_size(n) if name == MEMORY else counted(n, nouns[name]) if name in nouns else f"{n:,} {name}"
         for name, n in window.totals.items()
     )
 
@@ -281,4 +277,4 @@ def _hosts(window: WindowStatus) -> str:
     import hostlist
 
     names: str = hostlist.collect_hostlist([grant.host for grant in window.grants])
-    return names if 0 < len(names) <= _HOSTS_WIDTH else output.counted(len(window.grants), "host")
+    return names if 0 < len(names) <= _HOSTS_WIDTH else counted(len(window.grants), "host")

@@ -17,6 +17,7 @@ from broker_daemon.config.policies import Choice
 from broker_daemon.formats.swf import read_swf
 from broker_daemon.formats.workload import Workload
 from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.spelling import counted
 from broker_daemon.model.units import format_duration, parse_duration_s
 from broker_daemon.simulation.replay.driver import replay
 from broker_daemon.simulation.replay.results import SiteResult
@@ -122,7 +123,7 @@ def _replay_all(workloads: Sequence[Workload], configs: dict[str, DaemonConfig],
             results[order] = replay(sites, advance, alone=alone)
     for site in next(iter(results.values())):
         if site.refusals:
-            refused = output.counted(len(site.refusals), "job")
+            refused = counted(len(site.refusals), "job")
             output.note(output.plain(f"{site.name} refused {refused}. The first was {site.refusals[0]}"))
     return results
 

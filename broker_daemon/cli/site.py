@@ -11,7 +11,7 @@ from broker_daemon.cli.degraded import warn_of_degraded
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.site import SiteCalls
 from broker_daemon.model.needs import CPUS, MEMORY, Resources
-from broker_daemon.model.spelling import quoted
+from broker_daemon.model.spelling import counted, quoted
 from broker_daemon.protocol.site import HostStatus, SiteStatus
 
 HostNames = Annotated[list[str], typer.Argument(metavar="HOSTS", help="Such as n01 n02, or 'n[01-16]'.")]
@@ -101,21 +101,21 @@ def drain(
     """Give hosts no new jobs. Those that run there go on. For admins."""
     chosen = expanded_hosts(names)
     common.run(lambda connection: SiteCalls(connection).drain(chosen, reason=reason, lost=lost))
-    output.line(f"Drained {output.counted(len(chosen), 'host')}.")
+    output.line(f"Drained {counted(len(chosen), 'host')}.")
 
 
 def resume(names: HostNames) -> None:
     """Let drained hosts take jobs again. For admins."""
     chosen = expanded_hosts(names)
     common.run(lambda connection: SiteCalls(connection).resume(chosen))
-    output.line(f"Resumed {output.counted(len(chosen), 'host')}.")
+    output.line(f"Resumed {counted(len(chosen), 'host')}.")
 
 
 def forget(names: HostNames) -> None:
     """Forget hosts that are gone for good, so that no job waits for them. For admins."""
     chosen = expanded_hosts(names)
     common.run(lambda connection: SiteCalls(connection).forget(chosen))
-    output.line(f"Forgot {output.counted(len(chosen), 'host')}.")
+    output.line(f"Forgot {counted(len(chosen), 'host')}.")
 
 
 def expanded_hosts(names: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from broker_daemon.cli.selection import UNFINISHED, FilterOptions, Ids, Selectio
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.steering import SteerCalls, parse_signal
 from broker_daemon.model.jobs import State
+from broker_daemon.model.spelling import counted
 from broker_daemon.protocol.jobs import Steered
 
 Every = Annotated[bool, option("--all", help="All your unfinished jobs.")]
@@ -121,7 +122,7 @@ def _report(verb: str, steered: Steered, as_json: bool) -> None:
     if as_json:
         output.print_json(steered)
     elif steered.changed or not steered.problems:
-        output.line(f"{verb} {output.counted(steered.changed, 'job')}.")
+        output.line(f"{verb} {counted(steered.changed, 'job')}.")
     for problem in steered.problems:
         output.error(output.plain(problem))
     raise typer.Exit(int(bool(steered.problems)))

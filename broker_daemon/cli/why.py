@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from broker_daemon.cli import common, output
+from broker_daemon.model.spelling import counted
 from broker_daemon.model.units import format_duration
 from broker_daemon.protocol.jobs import Offer, OneJob
 from broker_daemon.protocol.why import DRY_RUN, WHY, Explanation
@@ -35,7 +36,7 @@ def _show(explanation: Explanation, as_json: bool) -> None:
     for reason in explanation.reasons:
         output.line(output.plain(reason))
     if explanation.requirements:
-        output.line(f"Of {output.counted(explanation.hosts, 'host')}, those that pass each requirement:")
+        output.line(f"Of {counted(explanation.hosts, 'host')}, those that pass each requirement:")
     for requirement in explanation.requirements:
         hint = f"    ({requirement.hint})" if requirement.hint else ""
         output.line(output.plain(f"{requirement.hosts:>7,}  {requirement.text}{hint}"))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.errors import OUTAGES, BrokerError, Code
 from broker_daemon.protocol.agents import CALL, JobCall
 from broker_daemon.protocol.calls import LOCAL_ID_VARIABLE, LONG_POLL_S, SOCKET_VARIABLE, Call, LocalReply
 
@@ -23,7 +23,6 @@ A = TypeVar("A")
 
 Route = Callable[[JobCall], Awaitable[dict[str, Any]]]
 
-OUTAGES = (Code.UNREACHABLE, Code.OUTCOME_UNKNOWN, Code.BUSY)
 _FIRST_PAUSE_S = 0.005
 _LONGEST_PAUSE_S = 1.0
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import AsyncIterator
 
 from broker_daemon.client.connection import Calls
-from broker_daemon.client.host_calls import OUTAGES, JobHost, through_daemon
-from broker_daemon.model.errors import BrokerError
+from broker_daemon.client.host_calls import JobHost, through_daemon
+from broker_daemon.model.errors import OUTAGES, BrokerError
 from broker_daemon.model.jobs import ENDED
 from broker_daemon.protocol.calls import OutputPiece, ReadOutput
 from broker_daemon.protocol.jobs import SHOW_JOB, OneJob

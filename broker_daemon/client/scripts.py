@@ -7,8 +7,8 @@ from codecs import BOM_UTF8
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ostext import readable, to_wire
 from broker_daemon.model.spelling import quoted
+from broker_daemon.protocol.jobs import MAX_SCRIPT_BYTES
 
-MAX_SCRIPT_BYTES = 4 * 2**20
 MAX_LIST_BYTES = 64 * 2**20
 _LONGEST_NAME = 256
 _DIRECTIVE = re.compile(r"(?:[^\S\n]*(?:#.*)?\n)*?(#(?:BROKER|SBATCH|OAR|\$))[^\S\n]*-")  # before any command

@@ -11,12 +11,11 @@ from msgspec.structs import replace
 from broker_daemon.client.connection import Calls, Connection
 from broker_daemon.client.offers import make_offer, wire_arguments
 from broker_daemon.client.options import Argument, JobOptions
-from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.errors import OUTAGES, BrokerError, Code
 from broker_daemon.protocol.jobs import OFFER, Accepted, Offer
 
 _OFFERS_AT_ONCE = 2000
 _ENVIRONMENTS_KEPT = 8
-_OUTAGES = (Code.UNREACHABLE, Code.OUTCOME_UNKNOWN, Code.BUSY)
 
 
 class PartlySubmitted(BrokerError):
@@ -80,7 +79,7 @@ class SubmitCalls(Calls):
             outcomes = await asyncio.gather(*map(self._outcome_of, some))
             for outcome in outcomes:
                 yield outcome
-            if any(isinstance(outcome, BrokerError) and outcome.code in _OUTAGES for outcome in outcomes):
+            if any(isinstance(outcome, BrokerError) and outcome.code in OUTAGES for outcome in outcomes):
                 break
         for _ in remaining:
             yield BrokerError("Not sent, since the site had stopped answering.", Code.UNREACHABLE)

@@ -7,6 +7,7 @@ from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from broker_daemon.classad import BINARY, Value, fold_case, is_wrapped
+from broker_daemon.classad.operators import ORDERINGS
 from broker_daemon.classad.values import NUMBERS
 from broker_daemon.collector.ad import ABSENT, Stored, typed
 from broker_daemon.collector.budget import Budget
@@ -15,15 +16,7 @@ from broker_daemon.model.bitsets import from_flags, members, set_of
 _CODES = 256
 _LONGEST_TEXT = 1000  # longer strings are left to the evaluator, which counts their cost
 _EXACT_INTEGERS = 2**53
-_ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-COMPARISONS = frozenset({*_ORDERINGS, "=?=", "=!="})
+COMPARISONS = frozenset({*ORDERINGS, "=?=", "=!="})
 
 
 class Verdicts(NamedTuple):
@@ -165,8 +158,8 @@ class WideColumn(Coded):
             return self._compare_with_undefined(symbol, constant, rows, missing, budget)
         alike = rows & self.rows_with(kind, budget)
         other = rows & self.rows_with(_OTHER, budget)
-        if symbol in _ORDERINGS:
-            true = self._scan(_ORDERINGS[symbol], constant, alike, budget)
+        if symbol in ORDERINGS:
+            true = self._scan(ORDERINGS[symbol], constant, alike, budget)
             return Verdicts(true, alike ^ true, missing, other)
         # Identity also needs the type and letter case, so the few equal rows go to the evaluator.
         unsure = other | self._scan(operator.eq, constant, alike, budget)
@@ -176,7 +169,7 @@ class WideColumn(Coded):
     def _compare_with_undefined(
         self, symbol: str, constant: Value, rows: int, missing: int, budget: Budget
     ) -> Verdicts:
-        if constant is not None or symbol in _ORDERINGS:
+        if constant is not None or symbol in ORDERINGS:
             return Verdicts(unsure=rows)
         other = rows & self.rows_with(_OTHER, budget)
         present = rows ^ missing ^ other

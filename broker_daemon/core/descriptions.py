@@ -19,12 +19,11 @@ from broker_daemon.model.needs import Needs
 from broker_daemon.model.spelling import quoted
 from broker_daemon.model.units import parse_duration_s, parse_size_mb
 from broker_daemon.planner.requests import parse_request
-from broker_daemon.protocol.jobs import Offer, Wants
+from broker_daemon.protocol.jobs import MAX_SCRIPT_BYTES, Offer, Wants
 
 # An unfinished job's command stays in memory. Linux itself takes 2 MiB with the environment.
 MAX_COMMAND_BYTES = 2**20
 MAX_ENVIRONMENT_BYTES = 2**20
-MAX_SCRIPT_BYTES = 4 * 2**20
 MAX_ITEM_BYTES = 2**16
 MAX_AMOUNT = 10**9  # of MiB or seconds
 _ARRAY = re.compile(r"([^%]*)(?:%\s*([0-9]{1,9})\s*)?")

@@ -16,7 +16,6 @@ from broker_daemon.planner.planner import Planner
 from broker_daemon.policies.verdicts import Candidate
 
 LONGEST_BACK_OFF_MS = 600_000
-_SHORTEST_PAUSE_MS = 50
 
 
 def needs_of(job: Job, task: Task | None) -> Needs:
@@ -74,10 +73,7 @@ class Scheduler:
                 self.update([ledger.jobs[job_id]], [task])
 
     def next_back_off_ms(self) -> int | None:
-        if not self._backing_off:
-            return None
-        # Listening time stands still while the daemon is off the bus, and it must not spin then.
-        return self._state.now_ms + max(self._backing_off[0][0] - self._state.listened_ms, _SHORTEST_PAUSE_MS)
+        return self._state.when_listened(self._backing_off[0][0]) if self._backing_off else None
 
     def waiting(self, job: Job) -> Waiting | None:
         """The job's entry in the planner's queue, if any of its tasks may start."""

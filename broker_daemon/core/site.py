@@ -24,7 +24,7 @@ from broker_daemon.core.settings import SiteSettings
 from broker_daemon.core.shares import SharesService
 from broker_daemon.core.site_view import PolicyView
 from broker_daemon.core.state import SiteState
-from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.errors import BrokerError, Code, own_fault
 from broker_daemon.model.jobs import State
 from broker_daemon.protocol.ads import MERGE
 from broker_daemon.protocol.jobs import OFFER, Offer, OneJob, Requeue, SendSignal, Steer, Update
@@ -168,8 +168,7 @@ class Site:
             if ledger.change_count != changes_before:
                 raise  # half a change must never be committed
             self.state.notices.append(f"A fault in {request.operation.name}: {traceback.format_exc()}")
-            fault = BrokerError("The daemon met a fault of its own. Its log has the details.", Code.FAILED)
-            return Answered(request, error=fault)
+            return Answered(request, error=own_fault())
 
     def _once(self, request: Request) -> Any:
         state, key = self.state, request.receipt_key

@@ -15,7 +15,7 @@ from broker_daemon.daemon.peers import PeerLinks
 from broker_daemon.daemon.queries import Queries
 from broker_daemon.daemon.relay import Relay
 from broker_daemon.daemon.waits import Waits
-from broker_daemon.model.errors import BrokerError, Code
+from broker_daemon.model.errors import BrokerError, Code, own_fault
 from broker_daemon.model.principals import Caller, Principal
 from broker_daemon.protocol import agents, jobs
 from broker_daemon.protocol.envelope import Operation
@@ -91,5 +91,5 @@ class Reads:
     def _refuse(self, address: Address, error: Exception) -> None:
         if not isinstance(error, BrokerError):
             log.error("A fault in a request from %s", address.principal, exc_info=error)
-            error = BrokerError("The daemon met a fault of its own. Its log has the details.", Code.FAILED)
+            error = own_fault()
         self._outbox.refuse(address, error)

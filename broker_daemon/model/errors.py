@@ -18,9 +18,17 @@ class Code(StrEnum):
     FAILED = "failed"  # a fault of the machine or of the broker
 
 
+OUTAGES = (Code.UNREACHABLE, Code.OUTCOME_UNKNOWN, Code.BUSY)
+
+
 class BrokerError(Exception):
     """A refusal or failure whose message names the cause and, where there is one, the remedy."""
 
     def __init__(self, message: str, code: Code = Code.INVALID) -> None:
         super().__init__(message)
         self.code = code
+
+
+def own_fault() -> BrokerError:
+    """What a caller is told of a bug. The details may be another user's, so they go only to the log."""
+    return BrokerError("The daemon met a fault of its own. Its log has the details.", Code.FAILED)

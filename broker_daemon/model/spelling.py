@@ -1,4 +1,4 @@
-"""Suggestions for mistyped names."""
+"""Wording that messages share: suggestions for mistyped names, quotes and plurals."""
 
 from collections.abc import Iterable
 
@@ -17,3 +17,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def quoted(text: str) -> str:
     """User input as it appears in an error: escaped, and short however long the input."""
     return repr(text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "...")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

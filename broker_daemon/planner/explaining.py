@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from broker_daemon.model.bitsets import set_of
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import MEMORY, Needs
+from broker_daemon.model.spelling import counted
 from broker_daemon.model.units import format_duration
 from broker_daemon.planner import reasons
 from broker_daemon.planner.changes import Proposal, proposals
@@ -21,7 +22,6 @@ from broker_daemon.planner.shapes import Placement, Shape
 from broker_daemon.planner.steps import within_budget
 from broker_daemon.planner.timeline import SOMEDAY
 from broker_daemon.planner.trials import Trial, Trials
-from broker_daemon.planner.words import counted
 from broker_daemon.protocol.why import Explanation, Requirement
 
 # In units of work. An answer comes quickly on any site, and on a very large one it says less.

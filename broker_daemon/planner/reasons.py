@@ -2,6 +2,7 @@
 
 from broker_daemon.model.bitsets import members, union, without
 from broker_daemon.model.needs import CPUS
+from broker_daemon.model.spelling import counted
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import Shortage, place_hierarchy, room_now
 from broker_daemon.planner.hierarchy import Hierarchy
@@ -10,7 +11,7 @@ from broker_daemon.planner.matcher import Match
 from broker_daemon.planner.refusals import asked_of_host, host_needs
 from broker_daemon.planner.requests import Share
 from broker_daemon.planner.shapes import Alternative, Shape
-from broker_daemon.planner.words import amount_of, amounts_of, counted, free_amounts, listed, number_of
+from broker_daemon.planner.words import amount_of, amounts_of, free_amounts, listed, number_of
 
 _NAMES_SHOWN = 4
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from broker_daemon.model.bitsets import union, without
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Needs, Resources
-from broker_daemon.model.spelling import did_you_mean, quoted
+from broker_daemon.model.spelling import counted, did_you_mean, quoted
 from broker_daemon.model.units import format_duration
 from broker_daemon.planner.cluster import Cluster
 from broker_daemon.planner.fitting import (
@@ -18,7 +18,7 @@ from broker_daemon.planner.fitting import (
 from broker_daemon.planner.matcher import Analysis
 from broker_daemon.planner.requests import Group
 from broker_daemon.planner.shapes import Alternative, Shape, with_slots
-from broker_daemon.planner.words import amount_of, amounts_of, counted, number_of
+from broker_daemon.planner.words import amount_of, amounts_of, number_of
 
 
 def check_limits(cluster: Cluster, shape: Shape, owner: str, groups: tuple[str, ...]) -> None:

@@ -4,14 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Resources
+from broker_daemon.model.spelling import counted
 from broker_daemon.model.units import format_size
 from broker_daemon.planner.limits import JOBS
 
 _NOUNS = {CPUS: "core", GPUS: "GPU", JOBS: "running job"}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def amount_of(resource: str, amount: int) -> str:

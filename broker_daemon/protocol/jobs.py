@@ -11,6 +11,7 @@ from broker_daemon.protocol.envelope import Answer, Message, Operation
 MAX_IDS = 1000
 MAX_PAGE = 5000
 MAX_WAIT_S = 60
+MAX_SCRIPT_BYTES = 4 * 2**20
 ENDED_CHANNEL = "jobs/ended"  # an array of `JobStatus`, to the owner of jobs that asked to be notified
 
 Count = Annotated[int, Meta(ge=0, le=10**9)]

@@ -10,6 +10,7 @@ from broker_daemon.model.bitsets import union, without
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import CPUS, MEMORY, Grant
 from broker_daemon.model.reservations import STEP_MS, Definition, Repeat, step_down
+from broker_daemon.model.spelling import counted
 from broker_daemon.model.units import format_duration
 from broker_daemon.model.zones import format_moment
 from broker_daemon.planner.cluster import Cluster
@@ -21,7 +22,7 @@ from broker_daemon.planner.reservations.search import Obstacle, OutOfBudget, Sea
 from broker_daemon.planner.reservations.sharing import Breach, Rule
 from broker_daemon.planner.reservations.vacancy import Vacancy
 from broker_daemon.planner.timeline import SOMEDAY
-from broker_daemon.planner.words import amount_of, counted, listed, number_of
+from broker_daemon.planner.words import amount_of, listed, number_of
 
 # In units of work, of which a search does two or three in a microsecond.
 _THOROUGH = 70_000
