@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from broker_daemon.client.connection import Calls
 from broker_daemon.client.options import as_tuple
+from broker_daemon.client.paging import pages
 from broker_daemon.protocol.envelope import Empty
 from broker_daemon.protocol.site import (
     AUDIT,
@@ -34,13 +35,7 @@ class SiteCalls(Calls):
     ) -> list[HostStatus]:
         """The hosts whose ads meet the expression `where`, with these attributes of their ads."""
         query = ListHosts(where, as_tuple(attributes))
-        hosts: list[HostStatus] = []
-        while True:
-            page = await self.connection.call(LIST_HOSTS, query)
-            hosts += page.hosts
-            if page.next_page is None:
-                return hosts
-            query.page = page.next_page
+        return [host async for page in pages(self.connection, LIST_HOSTS, query) for host in page.hosts]
 
     async def drain(self, hosts: str | Iterable[str], *, reason: str = "", lost: bool = False) -> None:
         """Give hosts no new jobs. `lost` says that they are dead, and ends their jobs as `host_lost`."""
