@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -16,31 +17,43 @@ import atheris
 
 SEEDS = Path(__file__).resolve().with_name("seeds")
 SEPARATOR = b"\n====\n"  # between the inputs of a seed file
-TARGETS = ("expressions", "ads", "hierarchies", "scripts", "traces", "values", "requests")
+PARSERS = ("expressions", "ads", "hierarchies", "scripts", "traces", "values")
+TARGETS = (*PARSERS, "requests", "messages")
 SLOW_S = 1
-HUNG_S = 30
-MAX_INPUT_BYTES = 4096
+HUNG_S = 5
+MAX_INPUT_BYTES = 2**18
+
+
+class Hung(BaseException):
+    """No `Exception`, since the daemon outlives those."""
 
 
 def module_of(target):
-    return import_module("fuzz.requests" if target == "requests" else "fuzz.parsers")
+    return import_module("fuzz.parsers" if target in PARSERS else f"fuzz.{target}")
+
+
+def interrupt(*_):
+    raise Hung
 
 
 def fault_of(run, data):
-    """What went wrong, as its place and its story, or None."""
+    """What went wrong, as its place and its story, or None. Time is CPU time: the machine may be busy."""
     from broker_daemon.classad import ClassAdError
     from broker_daemon.model.errors import BrokerError
 
     began = time.process_time()
+    signal.setitimer(signal.ITIMER_PROF, HUNG_S)
     try:
-        with suppress(BrokerError, ClassAdError):
+        with suppress(BrokerError, ClassAdError, Hung):
             run(data)
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         return f"{type(error).__name__}-{Path(frame.filename).stem}-{frame.lineno}", traceback.format_exc()
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
     took_s = time.process_time() - began
     if took_s > SLOW_S:
-        return f"slow-{hashlib.sha256(data).hexdigest()[:8]}", f"It took {took_s:.1f} s."
+        return f"slow-{hashlib.sha256(data).hexdigest()[:8]}", f"It took at least {took_s:.1f} s."
     return None
 
 
@@ -64,13 +77,13 @@ def search(target, minutes, corpus, findings):
     flags = {
         "max_total_time": max(1, round(minutes * 60)),
         "max_len": MAX_INPUT_BYTES,
-        "timeout": HUNG_S,
+        "entropic_scale_per_exec_time": 1,  # or a few long inputs take all the time
         "artifact_prefix": f"{findings}/",
+        "report_slow_units": 3600,
         "print_final_stats": 1,
     }
-    options = {"custom_mutator": module.mutate} if hasattr(module, "mutate") else {}
     arguments = ["fuzz", str(corpus), *(f"-{name}={value}" for name, value in flags.items())]
-    atheris.Setup(arguments, try_input, **options)
+    atheris.Setup(arguments, try_input, custom_mutator=module.mutate)
     atheris.Fuzz()
 
 
@@ -99,6 +112,7 @@ def main():
     for each in (corpus, findings, empty):
         each.mkdir(parents=True, exist_ok=True)
     os.chdir(empty)
+    signal.signal(signal.SIGPROF, interrupt)
     has_failed = False
     if options.minutes:  # libFuzzer ends the process that it runs in
         child = multiprocessing.get_context("fork").Process(
@@ -107,6 +121,7 @@ def main():
         child.start()
         child.join()
         has_failed = child.exitcode != 0
+        print(f"The search had {os.times().children_user + os.times().children_system:.0f} s of CPU time.")
     count = confirm(options.target, findings)
     print(f"Findings in {findings}: {count}")
     sys.exit(bool(count) or has_failed)

@@ -1,20 +1,23 @@
 """One target for each family of parsers. Each takes the fuzzer's bytes."""
 
+import gzip
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from random import Random
 from unittest import mock
 
 import msgspec
 
 from broker_daemon import classad
+from broker_daemon.client.directives import broker_fields
 from broker_daemon.client.moments import future_ms
 from broker_daemon.client.steering import parse_signal
 from broker_daemon.client.times import to_ms
 from broker_daemon.core.dependencies import parse_dependency
 from broker_daemon.formats.description import Source
-from broker_daemon.formats.scripts import read_job_file
+from broker_daemon.formats.scripts import broker_directives, read_job_file
 from broker_daemon.formats.swf import read_swf
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import Selector, split_ids
@@ -23,12 +26,17 @@ from broker_daemon.model.ostext import to_wire
 from broker_daemon.model.units import format_duration, format_size, parse_duration_s, parse_size_mb
 from broker_daemon.model.zones import format_moment, zone_named
 from broker_daemon.planner.requests import counts_in, parse_request, without_walltime
+from fuzz.stretching import changed
 
 NOW_S = 1_800_000_000
 NOW = datetime.fromtimestamp(NOW_S, UTC)
 MY, TARGET = classad.read_ads(
     '[a = 1; b = 2.5; s = "x,y"; l = {1, "z"}; r = [c = a]; loop = loop] [Name = "n1"; Memory = 4096]'
 )
+
+
+def mutate(data, max_size, seed):
+    return changed(data, max_size, Random(seed))
 
 
 def _typed(data):
@@ -70,6 +78,8 @@ def scripts(data):
     text, _, other = data.replace(b"\0", b"").partition(b"\f")
     environment = {"HOME": "/home/ann", "USER": "ann", "PATH": "/bin"}
     source = _ConfinedSource("job.sh", to_wire(text), "/work", environment, lambda _: other)
+    if broker_directives(source.text):
+        source = source._replace(overrides=broker_fields(source)[0])
     with mock.patch("glob.glob", lambda *_, **__: ["a.dat", "b c.dat"]):
         reading = read_job_file(source)
     for job in reading.jobs:
@@ -77,9 +87,12 @@ def scripts(data):
 
 
 def traces(data):
-    path = Path("trace.swf")
-    path.write_bytes(data)
-    read_swf(path)
+    """Plain, in gzip, and in gzip that is cut short or has the input where its packed part should be."""
+    path, packed = Path("trace.swf"), gzip.compress(data, compresslevel=1, mtime=0)
+    for content in (data, packed, packed[: len(data)], packed[:3] + data, packed + data):
+        path.write_bytes(content)
+        with suppress(BrokerError):
+            read_swf(path)
 
 
 _VALUE_READERS = (
