@@ -26,6 +26,7 @@ class State(StrEnum):
 
 
 ENDED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
+UNFINISHED = tuple(state for state in State if state not in ENDED)
 
 
 class Reason(StrEnum):
