@@ -8,6 +8,7 @@ from broker_daemon.client.connection import Calls
 from broker_daemon.client.moments import future_ms, local_zone
 from broker_daemon.client.offers import fields_of
 from broker_daemon.client.options import Duration, Size, as_tuple
+from broker_daemon.client.paging import pages
 from broker_daemon.client.times import Moment
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.reservations import Arrangement, Repeat
@@ -94,13 +95,8 @@ class ReservationCalls(Calls):
         since_ms = None if since is None else future_ms(since, None, now)
         until_ms = None if until is None else future_ms(until, None, now, is_end=True)
         query = ListReservations(as_tuple(ids), owner, since_ms, until_ms, finished)
-        found: list[ReservationStatus] = []
-        while True:
-            page = await self.connection.call(LIST_RESERVATIONS, query)
-            found += page.reservations
-            if page.next_page is None:
-                return found
-            query.page = page.next_page
+        found = pages(self.connection, LIST_RESERVATIONS, query)
+        return [each async for page in found for each in page.reservations]
 
 
 def request_fields(options: Mapping[str, Any]) -> dict[str, Any]:

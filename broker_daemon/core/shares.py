@@ -6,7 +6,7 @@ from broker_daemon.core.events import Handlers
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Caller
 from broker_daemon.planner.order import QueueOrder
-from broker_daemon.policies.order_fair import FairOrder, Memory
+from broker_daemon.policies.fair.order import FairOrder, Memory
 from broker_daemon.protocol.envelope import Empty
 from broker_daemon.protocol.shares import SHARES, Shares
 

@@ -15,8 +15,8 @@ from broker_daemon.model.jobs import ENDED, Condition, Dependency, Job, State, T
 from broker_daemon.model.principals import Caller
 from broker_daemon.model.spelling import counted
 from broker_daemon.model.units import format_duration
+from broker_daemon.planner.explaining.amounts import listed
 from broker_daemon.planner.planner import Planner
-from broker_daemon.planner.words import listed
 from broker_daemon.protocol.jobs import Offer, OneJob
 from broker_daemon.protocol.why import DRY_RUN, WHY, Explanation
 

@@ -1,23 +1,23 @@
 """The planner as the rest of the broker sees it."""
 
 from broker_daemon.model.needs import Grant, Needs, Resources
-from broker_daemon.planner.cluster import Cluster
-from broker_daemon.planner.explaining import Explainer
-from broker_daemon.planner.fitting import place_now
+from broker_daemon.planner.capacity.cluster import Cluster
+from broker_daemon.planner.capacity.timeline import SOMEDAY
+from broker_daemon.planner.explaining.explainer import Explainer
+from broker_daemon.planner.explaining.refusals import check_limits, never_fits
 from broker_daemon.planner.jobs import Booking, Pass, PlannedStart, Waiting
-from broker_daemon.planner.ledger import Hold, Ledger
 from broker_daemon.planner.matcher import Matcher
 from broker_daemon.planner.order import QueueOrder
-from broker_daemon.planner.pacing import Pacing
-from broker_daemon.planner.passes import Scheduler
-from broker_daemon.planner.plans import Plans
-from broker_daemon.planner.queue import Queue, lane_key
-from broker_daemon.planner.refusals import check_limits, never_fits
-from broker_daemon.planner.search import earliest
+from broker_daemon.planner.placement.earliest import earliest
+from broker_daemon.planner.placement.fitting import place_now
+from broker_daemon.planner.placement.holds import Hold, Holds
+from broker_daemon.planner.placement.shapes import Placement, Shape, with_slots
+from broker_daemon.planner.queueing.pacing import Pacing
+from broker_daemon.planner.queueing.passes import PassRunner
+from broker_daemon.planner.queueing.plans import Plans
+from broker_daemon.planner.queueing.queue import Queue, lane_key
 from broker_daemon.planner.settings import PlannerSettings
-from broker_daemon.planner.shapes import Placement, Shape, with_slots
 from broker_daemon.planner.steps import within_budget
-from broker_daemon.planner.timeline import SOMEDAY
 from broker_daemon.protocol.why import Explanation
 
 DEFAULT_BUDGET = 8000  # units of work, each about a microsecond
@@ -31,21 +31,21 @@ class Planner:
     def __init__(self, settings: PlannerSettings, order: QueueOrder, matcher: Matcher) -> None:
         self._order = order
         self._cluster = cluster = Cluster(settings, matcher)
-        self._ledger = Ledger(cluster)
+        self._holds = Holds(cluster)
         self._queue = Queue(cluster, order)
-        plans = Plans(cluster, self._ledger, self._queue.jobs)
-        self._pacing = Pacing(Scheduler(cluster, self._queue, order, plans, self._start))
+        plans = Plans(cluster, self._holds, self._queue.jobs)
+        self._pacing = Pacing(PassRunner(cluster, self._queue, order, plans, self._start))
         self._shapes: dict[ShapeKey, Shape] = {}
-        self._holds: dict[Booking, Hold] = {}
+        self._hold_of: dict[Booking, Hold] = {}
         self._started: list[Booking] = []
         self._slots = {pool.slot for pool in cluster.limits.pools if pool.settings.slots_per_host is not None}
         self._is_resized = False
 
-    def set_host(self, number: int, name: str, capacity: Resources, is_open: bool, now_ms: int) -> None:
+    def set_host(self, number: int, name: str, capacity: Resources, is_open: bool, _: int = 0) -> None:
         """Add or change a host. A closed one is down or drained. Capacity may fall below what is in use."""
         self._is_resized |= self._cluster.set_host(number, name, capacity, is_open)
 
-    def remove_host(self, number: int, now_ms: int) -> None:
+    def remove_host(self, number: int, _: int = 0) -> None:
         self._cluster.remove_host(number)
         self._is_resized = True
 
@@ -126,10 +126,10 @@ class Planner:
         if placement is None:
             return None
         cluster.openings += not self._pacing.is_settled  # the starts that it respects were only rehearsed
-        return self._ledger.hold(shape, placement.parts, now_ms, placement.alternative.needs.time_limit_s)
+        return self._holds.hold(shape, placement.parts, now_ms, placement.alternative.needs.time_limit_s)
 
     def withdraw(self, promise: Promise) -> None:
-        self._ledger.release(promise)
+        self._holds.release(promise)
         self._cluster.openings += 1
 
     def estimated_start_ms(self, job: Waiting, now_ms: int) -> int | None:
@@ -154,39 +154,30 @@ class Planner:
     def queued_cores(self) -> int:
         return self._queue.cores
 
-    def restore(
-        self,
-        job_id: int,
-        owner: str,
-        groups: tuple[str, ...],
-        needs: Needs,
-        grants: tuple[Grant, ...],
-        start_ms: int,
-        time_limit_s: int | None,
-        weight: float,
-    ) -> Booking:
-        """Book a task that was running before a restart. Its hosts must have been set first."""
-        shape, hosts = self._shape(needs, owner, groups), self._cluster.hosts.by_name
-        parts = [
-            (hosts[grant.host], with_slots(grant.resources, shape.pools, needs.exclusive))
-            for grant in grants
-            if grant.host in hosts
-        ]
-        booking = Booking(job_id, owner, groups, needs, grants, start_ms, time_limit_s, weight)
-        self._holds[booking] = self._ledger.hold(shape, parts, start_ms, time_limit_s)
-        self._cluster.openings += 1
-        self._tell_size(start_ms)
-        self._order.started(booking, start_ms)
+    def restore(self, *fields: object) -> Booking:
+        self.resume(booking := Booking(*fields))  # type: ignore[arg-type]
         return booking
 
+    def resume(self, booking: Booking) -> None:
+        """Book a task that is already running, as after a restart. Its hosts must have been set first."""
+        shape = self._shape(booking.needs, booking.owner, booking.groups)
+        parts = [
+            (host, with_slots(amounts, shape.pools, booking.needs.exclusive))
+            for host, amounts in self._cluster.hosts.parts_of(booking.grants)
+        ]
+        self._hold_of[booking] = self._holds.hold(shape, parts, booking.start_ms, booking.time_limit_s)
+        self._cluster.openings += 1
+        self._tell_size(booking.start_ms)
+        self._order.started(booking, booking.start_ms)
+
     def release(self, booking: Booking, now_ms: int) -> None:
-        self._ledger.release(self._holds.pop(booking))
+        self._holds.release(self._hold_of.pop(booking))
         self._cluster.openings += 1
         self._order.ended(booking, now_ms)
 
-    def set_limit(self, booking: Booking, time_limit_s: int | None, now_ms: int) -> None:
+    def set_limit(self, booking: Booking, time_limit_s: int | None, _: int = 0) -> None:
         booking.time_limit_s = time_limit_s
-        self._ledger.set_limit(self._holds[booking], booking.start_ms, time_limit_s)
+        self._holds.set_limit(self._hold_of[booking], booking.start_ms, time_limit_s)
         self._cluster.openings += 1
 
     def _reserved(self, shape: Shape) -> str | None:
@@ -196,13 +187,15 @@ class Planner:
     def _advance(self, now_ms: int, budget: int = DEFAULT_BUDGET) -> None:
         self._cluster.advance(now_ms)
         self._cluster.grant(budget)
-        self._ledger.extend_overruns()
+        self._holds.extend_overruns()
         self._tell_size(now_ms)
 
     def _tell_size(self, now_ms: int) -> None:
         if self._is_resized:
             self._is_resized = False
-            self._order.resized(self._without_slots(self._cluster.hosts.open_totals()), now_ms)
+            self._order.resized(
+                self._without_slots(self._cluster.hosts.totals_of(self._cluster.hosts.open)), now_ms
+            )
 
     def _start(self, job: Waiting, shape: Shape, placement: Placement) -> None:
         now_ms, limit_s = placement.start_ms, placement.alternative.needs.time_limit_s
@@ -210,7 +203,7 @@ class Planner:
         booking = Booking(
             job.job_id, job.owner, job.groups, job.needs, grants, now_ms, limit_s, placement.weight
         )
-        self._holds[booking] = self._ledger.hold(shape, placement.parts, now_ms, limit_s)
+        self._hold_of[booking] = self._holds.hold(shape, placement.parts, now_ms, limit_s)
         self._started.append(booking)
         self._order.queued(job, -1)
         self._order.started(booking, now_ms)

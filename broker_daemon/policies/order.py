@@ -7,7 +7,7 @@ from msgspec import Struct
 from broker_daemon.model.needs import Resources
 from broker_daemon.planner.jobs import Booking, Waiting
 from broker_daemon.planner.order import QueueOrder
-from broker_daemon.policies.order_fair import FairOrder
+from broker_daemon.policies.fair.order import FairOrder
 
 
 class FirstComeFirstServed(Struct, forbid_unknown_fields=True):

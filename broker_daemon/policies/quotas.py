@@ -13,8 +13,8 @@ from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import Resources
 from broker_daemon.model.reservations import STEP_MS, step_down
 from broker_daemon.model.units import parse_duration_s
-from broker_daemon.planner.reservations.sharing import Breach, Rule, Use
-from broker_daemon.planner.timeline import NEVER
+from broker_daemon.planner.capacity.timeline import NEVER
+from broker_daemon.planner.reservations.quota import Breach, Rule, Use
 
 Percent = Annotated[float, Meta(ge=0, le=100)]
 
@@ -81,7 +81,7 @@ class CapacityOverTime:
         return Fraction(str(at_once)) / 100, Fraction(str(average)) / 100
 
 
-def build_sharing(settings: ReservationSettings) -> NoOverCommit | CapacityOverTime:
+def build_quota(settings: ReservationSettings) -> NoOverCommit | CapacityOverTime:
     return NoOverCommit() if settings.sharing == "no_overcommit" else CapacityOverTime(settings)
 
 

@@ -135,11 +135,11 @@ def budget(request, monkeypatch):
     """Makes the planner treat a small site as it would a large one, and pause all the time."""
     if request.param == "small":
         return DEFAULT_BUDGET
-    monkeypatch.setattr("broker_daemon.planner.future._FEW_HOSTS", 0)
-    monkeypatch.setattr("broker_daemon.planner.forecast._FIRST_STRIDE", 1)
-    monkeypatch.setattr("broker_daemon.planner.passes.FEW_LANES", 0)
-    monkeypatch.setattr("broker_daemon.planner.queue.FEW_LANES", 0)
-    monkeypatch.setattr("broker_daemon.planner.queue.RUN_LENGTH", 2)
+    monkeypatch.setattr("broker_daemon.planner.placement.lookahead._FEW_HOSTS", 0)
+    monkeypatch.setattr("broker_daemon.planner.placement.earliest_hierarchy._FIRST_STRIDE", 1)
+    monkeypatch.setattr("broker_daemon.planner.queueing.passes.FEW_LANES", 0)
+    monkeypatch.setattr("broker_daemon.planner.queueing.queue.FEW_LANES", 0)
+    monkeypatch.setattr("broker_daemon.planner.queueing.queue.RUN_LENGTH", 2)
     return 30
 
 

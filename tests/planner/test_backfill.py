@@ -1,6 +1,7 @@
 import pytest
 
-from broker_daemon.planner.timeline import NEVER, Timeline
+from broker_daemon.planner.capacity.timeline import NEVER, Timeline
+from broker_daemon.planner.jobs import Booking
 from broker_daemon.policies.order import ORDERS
 from tests.support.planning import Planning, two_switches
 
@@ -148,7 +149,7 @@ def test_a_host_can_shrink_below_its_use():
 def test_a_job_can_outlast_its_host_and_the_number_be_used_again():
     site = Planning().host("h", cpus=4)
     site.submit("old", cpus=4)
-    site.planner.remove_host(0, site.now_ms)
+    site.planner.remove_host(0)
     site.set_open("h", True)
     site.submit("new", cpus=4)
     site.submit("waits", cpus=1)
@@ -161,10 +162,11 @@ def test_a_restored_job_and_a_changed_limit_are_planned_around():
     before = two_switches()
     before.submit("job", resources="/host=3", time=100)
     job, site = before.booking("job"), two_switches()
-    booking = site.planner.restore(99, "bob", (), job.needs, job.grants, job.start_ms, 100, job.weight)
+    booking = Booking(99, "bob", (), job.needs, job.grants, job.start_ms, 100, job.weight)
+    site.planner.resume(booking)
     site.submit("wide", resources="/host=2", time=10)
     assert site.planned() == {"wide": 100}
-    site.planner.set_limit(booking, 500, site.now_ms)
+    site.planner.set_limit(booking, 500)
     assert site.planned() == {"wide": 500}
 
 

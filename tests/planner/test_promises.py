@@ -53,5 +53,5 @@ def test_cores_are_counted_over_the_open_hosts_and_the_queue(site):
     site.plan()
     assert counts() == (16, 2, 8)
     site.cancel("wide")
-    site.planner.remove_host(0, site.now_ms)
+    site.planner.remove_host(0)
     assert counts() == (8, 0, 0)

@@ -5,7 +5,7 @@ from broker_daemon.core.shares import SharesService
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import Grant, Needs
 from broker_daemon.planner.jobs import Booking, Waiting
-from broker_daemon.policies.order_history import MAX_HABITS, Backlog
+from broker_daemon.policies.fair.history import MAX_HABITS, Backlog
 from broker_daemon.protocol.envelope import Empty
 from broker_daemon.protocol.shares import SHARES
 from tests.support.sites import PersonalSite

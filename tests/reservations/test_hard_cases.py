@@ -22,7 +22,7 @@ def crowded(monkeypatch):
 
 
 def test_a_search_that_cannot_try_every_start_still_finds_one(crowded):
-    cluster = crowded.site.planner.diary.cluster
+    cluster = crowded.site.planner.schedule.cluster
     before = cluster.work_done
     held = crowded.reserve(cpus=4, arrival=0, duration=2 * HOUR)
     assert cluster.work_done - before < 10_000

@@ -3,8 +3,8 @@
 import pytest
 
 from broker_daemon.core.reservations.service import Reservations
-from broker_daemon.planner.reservations.desk import Desk
-from broker_daemon.planner.reservations.guests import Guests
+from broker_daemon.planner.reservations.registry import Registry
+from broker_daemon.planner.reservations.reserved_jobs import ReservedJobs
 from broker_daemon.simulation.faults.runs import PLOTS, run_seed
 
 
@@ -17,18 +17,18 @@ def test_every_promise_holds():
 
 
 def forget_windows_at_a_restart(patch):
-    load = Desk.load
+    load = Registry.load
 
-    def forgetful(desk, reservations, now_ms):
-        load(desk, reservations, now_ms)
-        for slot in list(desk._diary.overlapping(now_ms, 2**62)):
-            desk._diary._count(slot, slot.parts, {}, slot.window.end_ms, -1)
+    def forgetful(registry, reservations, now_ms):
+        load(registry, reservations, now_ms)
+        for slot in list(registry._schedule.overlapping(now_ms, 2**62)):
+            registry._schedule._count(slot, slot.parts, {}, slot.window.end_ms, -1)
 
-    patch.setattr(Desk, "load", forgetful)
+    patch.setattr(Registry, "load", forgetful)
 
 
 def let_jobs_outlast_their_window(patch):
-    patch.setattr(Guests, "_limit_s", lambda guests, slot, twin: twin.time_limit_s or 60)
+    patch.setattr(ReservedJobs, "_limit_s", lambda guests, slot, own: own.time_limit_s or 60)
 
 
 def acknowledge_what_is_not_stored(patch):

@@ -235,9 +235,9 @@ def test_a_reservation_is_archived_one_sliding_window_after_its_end():
     held = world.reserve(**R)
     world.go_to(34)
     assert (world.listed(), world.status(held).state) == ([], "ended")
-    assert len(world.site.planner.diary.calendar) == len(world.lookups.snapshot().reservations) == 1
+    assert len(world.site.planner.schedule.windows) == len(world.lookups.snapshot().reservations) == 1
     world.go_to(35)
-    assert len(world.site.planner.diary.calendar) == len(world.lookups.snapshot().reservations) == 0
+    assert len(world.site.planner.schedule.windows) == len(world.lookups.snapshot().reservations) == 0
     assert spans(world.listed(finished=True)[0]) == [(20, 25)]
 
 

@@ -53,7 +53,7 @@ class Planning:
 
     def set_open(self, name, is_open):
         number = self.collector.hosts.index(name)
-        self.planner.set_host(number, name, self.capacities[name], is_open, self.now_ms)
+        self.planner.set_host(number, name, self.capacities[name], is_open)
 
     def waiting(self, owner="alice", groups=(), priority=0, by_admin=False, count=1, **wants):
         needs = needs_of(**wants)

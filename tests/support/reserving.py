@@ -92,20 +92,20 @@ class Reserving(Scenario):
     def plan(self):
         """All that is promised: in memory, on the timelines and on disk."""
         planner = self.site.planner
-        cluster = planner.diary.cluster
+        cluster = planner.schedule.cluster
         timelines = [cluster.limits.counters, *cluster.hosts.by_number.values()]
         return (
-            msgspec.json.encode(planner.desk.live),
+            msgspec.json.encode(planner.registry.live),
             sorted(
                 (s.reservation.id, s.window.start_ms, s.window.end_ms, s.is_booked)
-                for s in planner.diary.calendar.overlapping(0, 2**62)
+                for s in planner.schedule.windows.overlapping(0, 2**62)
             ),
             [
                 (d.used, d.ahead, list(d.times), list(d.changes))
                 for t in timelines
                 for d in t.diagrams.values()
             ],
-            {guest.job_id: slot.is_booked for guest, slot in planner.diary.lodgings.items()},
+            {task.job_id: slot.is_booked for task, slot in planner.schedule.slot_of.items()},
             self.database.execute("SELECT * FROM reservations").fetchall(),
         )
 

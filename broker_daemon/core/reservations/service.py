@@ -19,11 +19,11 @@ from broker_daemon.model.jobs import Job, Outcome, State, Stopping
 from broker_daemon.model.principals import Caller, checked_name
 from broker_daemon.model.reservations import Definition, Repeat, Reservation, ReservationState
 from broker_daemon.model.units import format_duration, parse_duration_s
-from broker_daemon.planner.reservations.desk import Remarks, Terms
+from broker_daemon.planner.explaining.amounts import listed
 from broker_daemon.planner.reservations.planner import ReservingPlanner
-from broker_daemon.planner.words import listed
+from broker_daemon.planner.reservations.registry import Remarks, Rules
 from broker_daemon.policies.order import FirstComeFirstServed
-from broker_daemon.policies.quotas import build_sharing
+from broker_daemon.policies.quotas import build_quota
 from broker_daemon.protocol import reservations as messages
 from broker_daemon.protocol.reservations import OneReservation, ReservationStatus, Reserve, UpdateReservation
 
@@ -31,10 +31,8 @@ MAX_WINDOWS_OF_A_USER = 20_000
 
 
 def build_planner(settings: SiteSettings, matcher: AdMatcher) -> ReservingPlanner:
-    terms = Terms(
-        build_sharing(settings.reservations), 1000 * parse_duration_s(settings.reservations.horizon)
-    )
-    return ReservingPlanner(settings.planner, settings.order, matcher, terms, FirstComeFirstServed)
+    rules = Rules(build_quota(settings.reservations), 1000 * parse_duration_s(settings.reservations.horizon))
+    return ReservingPlanner(settings.planner, settings.order, matcher, rules, FirstComeFirstServed)
 
 
 class Reservations:
@@ -49,7 +47,7 @@ class Reservations:
     ) -> None:
         self._state = state
         self._planner = planner
-        self._desk = planner.desk
+        self._registry = planner.registry
         self._matcher = matcher
         self._roster = roster
         self._attempts = attempts
@@ -66,30 +64,29 @@ class Reservations:
 
     def tend(self) -> None:
         """Once a turn, before the queue is planned."""
-        now_ms, orphans = self._state.now_ms, self._planner.guests.orphans
-        if ended := self._desk.tend(now_ms, self._may_rebind()):
+        now_ms, orphans = self._state.now_ms, self._planner.reserved_jobs.orphans
+        if ended := self._registry.tend(now_ms, self._may_rebind()):
             # What still runs is ended by its own time limit, or has ended and is yet to be reported.
             for job in self._jobs_of({reservation.id for reservation in ended}):
                 self._cancel(job, f"Reservation {job.spec.needs.reservation} ended.")
         while orphans:
             job_id, reservation_id = orphans.popitem()
-            if (
-                orphan := self._state.ledger.jobs.get(job_id)
-            ) and orphan.spec.needs.reservation == reservation_id:
-                is_live = reservation_id in self._desk.live
+            orphan = self._state.ledger.jobs.get(job_id)
+            if orphan and orphan.spec.needs.reservation == reservation_id:
+                is_live = reservation_id in self._registry.live
                 cause = f"no longer admits {orphan.owner}" if is_live else "is over"
                 self._cancel(orphan, f"Reservation {reservation_id} {cause}.")
         if self._state.ledger.endings:
             self._dependencies.settle(now_ms)
-        if self._desk.changed:
+        if self._registry.changed:
             self._save()
 
     def wake_ms(self) -> int:
-        return self._desk.wake_ms(self._state.now_ms, self._has_heard_hosts)
+        return self._registry.wake_ms(self._state.now_ms, self._has_heard_hosts)
 
     def _may_rebind(self) -> bool:
         """After a restart every host seems down until it has had time to report."""
-        if not self._has_heard_hosts and self._desk.live:
+        if not self._has_heard_hosts and self._registry.live:
             has_waited = self._state.listened_ms > 1000 * self._state.settings.silence_s
             self._has_heard_hosts = has_waited or all(host.is_up for host in self._roster.hosts.values())
         return self._has_heard_hosts
@@ -101,7 +98,7 @@ class Reservations:
             Reservation(counters.next_reservation_id, owner, definition, now_ms, caller.groups), request
         )
         self._check(caller, reservation)
-        remarks = self._desk.add(reservation, now_ms)
+        remarks = self._registry.add(reservation, now_ms)
         counters.next_reservation_id += 1
         self._state.changes.counters = counters
         return self._answer(reservation, remarks)
@@ -111,15 +108,14 @@ class Reservations:
         base = _as_it_lies(old, request, now_ms)
         definition = definition_from(request, base, now_ms, self._horizon_ms())
         new = _described(replace(old, definition=definition, accepted_ms=now_ms), request)
-        if replace(definition, zone=base.zone) == base and (
-            base.repeat is Repeat.NEVER or base == definition
-        ):
+        compared = replace(definition, zone=base.zone) if base.repeat is Repeat.NEVER else definition
+        if compared == base:
             old.name, old.allow, old.deny = new.name, new.allow, new.deny
-            new = self._desk.changed[old.id] = old
+            new = self._registry.changed[old.id] = old
             remarks = Remarks(has_skipped=False, moved=[])
         else:
             self._check(caller, new)
-            remarks = self._desk.swap(new, now_ms)
+            remarks = self._registry.swap(new, now_ms)
         if request.allow is not None or request.deny is not None:
             for job in self._jobs_of({new.id}):
                 if not new.admits(job.owner, job.groups):
@@ -128,7 +124,7 @@ class Reservations:
 
     def _remove(self, caller: Caller, request: OneReservation, now_ms: int) -> ReservationStatus:
         reservation = self._steerable(caller, request.id)
-        self._desk.remove(reservation, now_ms)
+        self._registry.remove(reservation, now_ms)
         reservation.removed_by = caller.principal.name
         for job in self._jobs_of({reservation.id}):
             for task in list(self._state.ledger.live_tasks(job.id).values()):
@@ -139,7 +135,7 @@ class Reservations:
 
     def _steerable(self, caller: Caller, reservation_id: int) -> Reservation:
         self.tend()  # it may have ended since the last turn
-        reservation = self._desk.live.get(reservation_id)
+        reservation = self._registry.live.get(reservation_id)
         if reservation is None:
             raise BrokerError(f"There is no reservation {reservation_id}, or it is over.", Code.NOT_FOUND)
         if not caller.may_steer(reservation.owner):
@@ -160,11 +156,11 @@ class Reservations:
                 )
         for stage in definition.stages:
             self._matcher.check(stage.needs, owner, self._state.now_ms)
-        if len(self._planner.diary.calendar) >= MAX_WINDOWS_OF_A_USER:
+        if len(self._planner.schedule.windows) >= MAX_WINDOWS_OF_A_USER:
             held = (
                 len(slots)
-                for each, slots in self._planner.diary.booked.items()
-                if self._desk.live[each].owner == owner
+                for each, slots in self._planner.schedule.booked.items()
+                if self._registry.live[each].owner == owner
             )
             if sum(held) >= MAX_WINDOWS_OF_A_USER:
                 raise BrokerError(
@@ -175,10 +171,8 @@ class Reservations:
     def _answer(self, reservation: Reservation, remarks: Remarks) -> ReservationStatus:
         settings, status = self._state.settings, status_of(reservation, self._state.now_ms)
         offset_s, notes = settings.planner.kill_after_s, []
-        if (
-            not reservation.definition.hosts
-            and reservation.windows[-1].end_ms - reservation.windows[-1].start_ms <= 1000 * offset_s
-        ):
+        last = reservation.windows[-1]
+        if not reservation.definition.hosts and last.end_ms - last.start_ms <= 1000 * offset_s:
             notes.append(
                 f"No job can run in so short a window: its last {format_duration(offset_s)} are kept "
                 "for jobs to stop."
@@ -209,17 +203,17 @@ class Reservations:
 
     def _save(self) -> None:
         state = self._state
-        for reservation in self._desk.changed.values():
+        for reservation in self._registry.changed.values():
             state.changes.reservations[reservation.id] = reservation
             is_degraded = reservation.state(state.now_ms) is ReservationState.DEGRADED
             if is_degraded != (reservation.id in self._degraded):
                 self._degraded ^= {reservation.id}
                 news = "degraded" if is_degraded else "no longer degraded"
                 state.notices.append(f"Reservation {reservation.id} of {reservation.owner} is {news}")
-        self._desk.changed.clear()
+        self._registry.changed.clear()
 
     def _horizon_ms(self) -> int:
-        return self._state.now_ms + 1000 * parse_duration_s(self._state.settings.reservations.horizon)
+        return self._state.now_ms + self._registry.rules.horizon_ms
 
 
 def _described(reservation: Reservation, request: Reserve) -> Reservation:

@@ -9,8 +9,8 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.reservations import Arrangement, Definition, Repeat, Window, step_down
 from broker_daemon.model.zones import days_later
 from broker_daemon.planner.reservations.demands import Demand
-from broker_daemon.planner.reservations.diary import Slot
-from broker_daemon.planner.reservations.search import Search, Wish
+from broker_daemon.planner.reservations.schedule import Slot
+from broker_daemon.planner.reservations.search import Search, WindowRequest
 
 MAX_WINDOWS = 2000  # of one reservation, as are the grants
 MAX_GRANTS = 50_000
@@ -40,15 +40,15 @@ def periods_of(definition: Definition) -> Iterator[Period]:
 
 
 class Arranger:
-    """Each window goes into the diary as it is found, so that the next has to fit beside it."""
+    """Each window goes into the schedule as it is found, so that the next has to fit beside it."""
 
     def __init__(self, search: Search) -> None:
         self.search = search
         self.slots: list[Slot] = []
-        self._diary = search.diary
+        self._schedule = search.schedule
         self._grants = 0
         self._last: dict[tuple[int, int], Window] = {}  # of the occurrence before, by stage and alternative
-        cluster, reservation = search.diary.cluster, search.reservation
+        cluster, reservation = search.schedule.cluster, search.reservation
         self._now_ms = step_down(cluster.now_ms)
         self._demands = [
             [Demand(cluster, reservation, index, way) for way in range(len(stage.needs.resources) or 1)]
@@ -72,7 +72,7 @@ class Arranger:
         while len(self.slots) > keep:
             slot = self.slots.pop()
             self._grants -= len(slot.window.grants)
-            self._diary.strike(slot)
+            self._schedule.remove(slot)
 
     def _occurrence(self, definition: Definition, period: Period) -> bool:
         if definition.is_pinned:
@@ -93,19 +93,25 @@ class Arranger:
         start_ms = max(period.arrival_ms, self._now_ms)
         for demand in sorted(self._demands[0], key=lambda demand: demand.duration_ms):
             end_ms = min(period.arrival_ms + demand.duration_ms, period.deadline_ms)
-            wish = Wish(demand, definition.stages[0].count, end_ms - start_ms)
-            if end_ms > start_ms and (window := self._find(wish, start_ms, start_ms)):
+            request = WindowRequest(demand, definition.stages[0].count, end_ms - start_ms)
+            if end_ms > start_ms and (window := self._find(request, start_ms, start_ms)):
                 self._enter(window)
                 return True
         return False
 
-    def _find(self, wish: Wish, first_ms: int, last_ms: int, latest: bool = False) -> Window | None:
+    def _find(
+        self, request: WindowRequest, first_ms: int, last_ms: int, latest: bool = False
+    ) -> Window | None:
         """A repeat keeps the hosts of its last occurrence if it can."""
-        last = self._last.get((wish.demand.stage, wish.demand.position))
-        is_elastic = any(group.is_elastic for group in wish.demand.alternative.groups)
-        is_like = last is not None and last.copies == wish.copies and not is_elastic and first_ms <= last_ms
-        window = self.search.again(wish, last, last_ms if latest else first_ms) if last and is_like else None
-        return window or (self.search.latest if latest else self.search.earliest)(wish, first_ms, last_ms)
+        last = self._last.get((request.demand.stage, request.demand.position))
+        is_elastic = any(group.is_elastic for group in request.demand.alternative.groups)
+        is_like = (
+            last is not None and last.copies == request.copies and not is_elastic and first_ms <= last_ms
+        )
+        window = (
+            self.search.again(request, last, last_ms if latest else first_ms) if last and is_like else None
+        )
+        return window or (self.search.latest if latest else self.search.earliest)(request, first_ms, last_ms)
 
     def _chain(self, definition: Definition, stages: list[int], from_ms: int, to_ms: int) -> int | None:
         """Zero if it fits, none if it cannot, and otherwise how far its span must narrow to close a gap."""
@@ -142,8 +148,8 @@ class Arranger:
     def _first_gang(
         self, latest: bool, demands: list[Demand], gang: int, from_ms: int, to_ms: int
     ) -> Window | None:
-        wishes = [Wish(demand, gang, demand.duration_ms) for demand in demands]
-        windows = filter(None, (self._find(w, from_ms, to_ms - w.duration_ms, latest) for w in wishes))
+        requests = [WindowRequest(demand, gang, demand.duration_ms) for demand in demands]
+        windows = filter(None, (self._find(w, from_ms, to_ms - w.duration_ms, latest) for w in requests))
         return min(windows, key=lambda window: -window.start_ms if latest else window.end_ms, default=None)
 
     def _widened(self, window: Window, most: int) -> Window:
@@ -152,8 +158,8 @@ class Arranger:
         obstacle = self.search.obstacle
 
         def holding(copies: int) -> Window | None:
-            wish = Wish(demand, copies, demand.duration_ms)
-            return self.search.earliest(wish, window.start_ms, window.start_ms)
+            request = WindowRequest(demand, copies, demand.duration_ms)
+            return self.search.earliest(request, window.start_ms, window.start_ms)
 
         sizes = range(2 * gang, most + 1, gang)
         fitting = bisect_left(sizes, True, key=lambda copies: holding(copies) is None)
@@ -161,7 +167,7 @@ class Arranger:
         return (holding(sizes[fitting - 1]) if fitting else None) or window
 
     def _enter(self, window: Window) -> None:
-        self.slots.append(self._diary.enter(Slot(self.search.reservation, window)))
+        self.slots.append(self._schedule.add(Slot(self.search.reservation, window)))
         self._grants += len(window.grants)
         if len(self.slots) > MAX_WINDOWS or self._grants > MAX_GRANTS:
             raise BrokerError(

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from broker_daemon.model.bitsets import members, set_of, union, without
 from broker_daemon.model.needs import CPUS, Grant, Resources
 from broker_daemon.model.reservations import Reservation
-from broker_daemon.planner.cluster import Cluster
-from broker_daemon.planner.fitting import place_hierarchy
-from broker_daemon.planner.hierarchy import Hierarchy
-from broker_daemon.planner.limits import Scope
+from broker_daemon.planner.capacity.cluster import Cluster
+from broker_daemon.planner.capacity.hosts import Kind
+from broker_daemon.planner.capacity.limits import Scope
 from broker_daemon.planner.matcher import Match
+from broker_daemon.planner.placement.fitting import place_hierarchy
+from broker_daemon.planner.placement.hierarchy import Hierarchy
+from broker_daemon.planner.placement.shapes import Shape
 from broker_daemon.planner.reservations.vacancy import Vacancy
-from broker_daemon.planner.shapes import Shape
 
 
 class Fit(NamedTuple):
@@ -70,6 +71,10 @@ class Demand:
         """Without a queue's slots, which the jobs inside a reservation do not take."""
         return {name: amount for name, amount in amounts.items() if name not in self._queue_slots}
 
+    def whole(self, kind: Kind) -> Resources:
+        """All that a host of this kind has."""
+        return self.of_host({name: amount for name, amount in kind if amount})
+
     def counters_for(self, grants: tuple[Grant, ...], copies: int) -> Resources:
         limits, needs = self._cluster.limits, self.shape.needs
         if limits.counters not in self.shape.levels:
@@ -125,7 +130,7 @@ class Demand:
         grants = []
         for kind, alike in self._cluster.hosts.kinds.items():
             if hosts := alike & self.hosts:
-                whole = self.of_host({name: amount for name, amount in kind if amount})
+                whole = self.whole(kind)
                 if vacancy.room(hosts, whole) != hosts:
                     return None
                 grants += [Grant(self._cluster.hosts.by_number[each].name, whole) for each in members(hosts)]

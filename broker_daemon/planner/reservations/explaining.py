@@ -8,19 +8,20 @@ from msgspec.structs import replace
 from broker_daemon.model.bitsets import set_of, union
 from broker_daemon.model.needs import Resources
 from broker_daemon.model.units import format_duration
-from broker_daemon.planner.fitting import place_alternative_now, place_hierarchy, place_now
-from broker_daemon.planner.hierarchy import Hierarchy
+from broker_daemon.planner.capacity.cluster import Cluster
+from broker_daemon.planner.capacity.timeline import ENDLESS
 from broker_daemon.planner.jobs import Waiting
-from broker_daemon.planner.reservations.diary import Diary, Slot
-from broker_daemon.planner.reservations.guests import Guests
-from broker_daemon.planner.reservations.inside import as_guest
-from broker_daemon.planner.shapes import Shape
-from broker_daemon.planner.timeline import ENDLESS
+from broker_daemon.planner.placement.fitting import place_alternative_now, place_hierarchy, place_now
+from broker_daemon.planner.placement.hierarchy import Hierarchy
+from broker_daemon.planner.placement.shapes import Alternative, Shape
+from broker_daemon.planner.reservations.reserved_jobs import ReservedJobs
+from broker_daemon.planner.reservations.schedule import Schedule, Slot
+from broker_daemon.planner.reservations.window_planner import without_queue
 from broker_daemon.protocol.why import Explanation
 
 
-def explain_guest(guests: Guests, job: Waiting, now_ms: int, is_own: bool) -> Explanation:
-    slot, name = guests.window_for(job.needs, job.owner), f"reservation {job.needs.reservation}"
+def explain_reserved(reserved: ReservedJobs, job: Waiting, now_ms: int, is_own: bool) -> Explanation:
+    slot, name = reserved.window_for(job.needs, job.owner), f"reservation {job.needs.reservation}"
     if slot is None:
         return Explanation(reasons=[f"No time is left in {name}, and it will be cancelled when that ends."])
     if slot.window.start_ms > now_ms:
@@ -30,7 +31,9 @@ def explain_guest(guests: Guests, job: Waiting, now_ms: int, is_own: bool) -> Ex
             estimated_start_ms=slot.window.start_ms,
         )
     else:
-        answer = guests.inside(slot).explain(replace(job, needs=as_guest(job.needs)), now_ms, is_own)
+        answer = reserved.planner_of(slot).explain(
+            replace(job, needs=without_queue(job.needs)), now_ms, is_own
+        )
         answer.reasons = [f"Inside {name}: {reason}" for reason in answer.reasons]
         if (answer.estimated_start_ms or 0) >= slot.window.end_ms:
             answer.estimated_start_ms, answer.is_planned = None, False
@@ -42,21 +45,21 @@ def explain_guest(guests: Guests, job: Waiting, now_ms: int, is_own: bool) -> Ex
     return answer
 
 
-def reservation_in_the_way(diary: Diary, shape: Shape) -> str | None:
+def reservation_in_the_way(schedule: Schedule, shape: Shape) -> str | None:
     """Set when running jobs leave room for the job, and reservations do not."""
-    cluster, alternative = diary.cluster, min(shape.alternatives, key=lambda each: each.duration_ms)
-    if not diary.booked or place_now(cluster, shape):
+    cluster, alternative = schedule.cluster, min(shape.alternatives, key=lambda each: each.duration_ms)
+    if not schedule.booked or place_now(cluster, shape):
         return None
-    hosts = _hosts_if_nothing_were_reserved(diary, shape)
+    hosts = _hosts_if_nothing_were_reserved(cluster, alternative)
     slots = [
         slot
-        for slot in diary.overlapping(cluster.now_ms, cluster.now_ms + alternative.duration_ms)
+        for slot in schedule.overlapping(cluster.now_ms, cluster.now_ms + alternative.duration_ms)
         if hosts
         and (slot.hosts & hosts or not slot.window.counters.keys().isdisjoint(dict(shape.needs.assets)))
     ]
     if not slots:
         return None
-    slot = _first_to_crowd_out(diary, shape, slots)
+    slot = _first_to_crowd_out(cluster, shape, alternative, slots)
     kind = "maintenance window" if slot.reservation.definition.hosts else "reservation"
     name, (start_ms, end_ms) = f"{kind} {slot.reservation.id}", (slot.window.start_ms, slot.window.end_ms)
     if start_ms <= cluster.now_ms:
@@ -67,9 +70,7 @@ def reservation_in_the_way(diary: Diary, shape: Shape) -> str | None:
     return f"There is room for it now, but {cause} end before {name} opens, in {wait}."
 
 
-def _hosts_if_nothing_were_reserved(diary: Diary, shape: Shape) -> int:
-    cluster, alternative = diary.cluster, min(shape.alternatives, key=lambda each: each.duration_ms)
-
+def _hosts_if_nothing_were_reserved(cluster: Cluster, alternative: Alternative) -> int:
     def room(hosts: int, amounts: Resources) -> int:
         for resource, amount in amounts.items():
             hosts &= cluster.hosts.free(resource).at_least(amount)
@@ -82,9 +83,8 @@ def _hosts_if_nothing_were_reserved(diary: Diary, shape: Shape) -> int:
     return set_of(host.number for host, _ in placement.parts) if placement else 0
 
 
-def _first_to_crowd_out(diary: Diary, shape: Shape, slots: list[Slot]) -> Slot:
+def _first_to_crowd_out(cluster: Cluster, shape: Shape, alternative: Alternative, slots: list[Slot]) -> Slot:
     """The first window that the job could not outlast the start of."""
-    cluster, alternative = diary.cluster, min(shape.alternatives, key=lambda each: each.duration_ms)
 
     def is_crowded_out(slot: Slot) -> bool:
         brief = copy(alternative)

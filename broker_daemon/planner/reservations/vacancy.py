@@ -7,11 +7,10 @@ from itertools import accumulate
 from broker_daemon.model.bitsets import members, union, without
 from broker_daemon.model.needs import Resources
 from broker_daemon.model.reservations import Window, step_up
-from broker_daemon.planner.cluster import Cluster
-from broker_daemon.planner.hosts import Kind
-from broker_daemon.planner.ledger import Parts
-from broker_daemon.planner.reservations.diary import Diary
-from broker_daemon.planner.timeline import NEVER, Diagram, Timeline
+from broker_daemon.planner.capacity.cluster import Cluster
+from broker_daemon.planner.capacity.hosts import Kind, Parts
+from broker_daemon.planner.capacity.timeline import NEVER, Diagram, Timeline
+from broker_daemon.planner.reservations.schedule import Schedule
 
 
 def least_free(diagram: Diagram, start_ms: int, end_ms: int) -> int:
@@ -30,7 +29,7 @@ def is_overbooked(timeline: Timeline, resources: Iterable[str], start_ms: int, e
 
 def has_room(cluster: Cluster, window: Window) -> bool:
     places: list[tuple[Timeline, Resources]] = [(cluster.limits.counters, window.counters)]
-    places += [(cluster.hosts.by_name[grant.host], grant.resources) for grant in window.grants]
+    places += cluster.hosts.parts_of(window.grants)
     cluster.work_left -= 10 * len(places)
     return all(
         least_free(timeline.diagrams[name], window.start_ms, window.end_ms) >= amount
@@ -42,10 +41,12 @@ def has_room(cluster: Cluster, window: Window) -> bool:
 class Vacancy:
     """Only hosts with something on them in the interval are visited. Hosts with equal room share an entry."""
 
-    def __init__(self, diary: Diary, among: int, start_ms: int, end_ms: int, busy_until_ms: int) -> None:
-        cluster = self._cluster = diary.cluster
+    def __init__(
+        self, schedule: Schedule, among: int, start_ms: int, end_ms: int, busy_until_ms: int
+    ) -> None:
+        cluster = self._cluster = schedule.cluster
         self.start_ms, self.end_ms = start_ms, end_ms
-        self.slots = list(diary.overlapping(start_ms, end_ms))
+        self.slots = list(schedule.overlapping(start_ms, end_ms))
         self.reserved = among & union(slot.hosts for slot in self.slots)
         self._in_use = self.reserved | (among & cluster.hosts.busy if start_ms < busy_until_ms else 0)
         idle = without(among, self._in_use)

@@ -1,0 +1,1 @@
+"""The default queue `order`. It draws on run times (`history`), usage (`shares`) and `floods`."""
