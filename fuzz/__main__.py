@@ -63,8 +63,10 @@ def fuzz(target, minutes, corpus, findings):
 
 
 def search(target, minutes, corpus, findings):
-    module = module_of(target)
-    run, seeds = getattr(module, target), (SEEDS / f"{target}.txt").read_bytes().split(SEPARATOR)
+    from fuzz import stretching, wire
+
+    mutate = stretching.mutate if target in PARSERS else wire.mutate
+    run, seeds = getattr(module_of(target), target), (SEEDS / f"{target}.txt").read_bytes().split(SEPARATOR)
     for number, seed in enumerate(seeds):
         (corpus / f"seed-{number}").write_bytes(seed.removesuffix(b"\n"))
 
@@ -83,7 +85,7 @@ def search(target, minutes, corpus, findings):
         "print_final_stats": 1,
     }
     arguments = ["fuzz", str(corpus), *(f"-{name}={value}" for name, value in flags.items())]
-    atheris.Setup(arguments, try_input, custom_mutator=module.mutate)
+    atheris.Setup(arguments, try_input, custom_mutator=mutate)
     atheris.Fuzz()
 
 

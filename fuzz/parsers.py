@@ -5,7 +5,6 @@ import os
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from random import Random
 from unittest import mock
 
 import msgspec
@@ -26,17 +25,12 @@ from broker_daemon.model.ostext import to_wire
 from broker_daemon.model.units import format_duration, format_size, parse_duration_s, parse_size_mb
 from broker_daemon.model.zones import format_moment, zone_named
 from broker_daemon.planner.requests import counts_in, parse_request, without_walltime
-from fuzz.stretching import changed
 
 NOW_S = 1_800_000_000
 NOW = datetime.fromtimestamp(NOW_S, UTC)
 MY, TARGET = classad.read_ads(
     '[a = 1; b = 2.5; s = "x,y"; l = {1, "z"}; r = [c = a]; loop = loop] [Name = "n1"; Memory = 4096]'
 )
-
-
-def mutate(data, max_size, seed):
-    return changed(data, max_size, Random(seed))
 
 
 def _typed(data):

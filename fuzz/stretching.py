@@ -1,8 +1,14 @@
 """Long inputs, which show work that grows too fast. Left alone, the fuzzer would take hours to reach them."""
 
+from random import Random
+
 import atheris
 
 STRETCHED_SHARE = 0.002  # they are slow to run
+
+
+def mutate(data, max_size, seed):
+    return changed(data, max_size, Random(seed))
 
 
 def changed(data, max_size, random):
