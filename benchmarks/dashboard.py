@@ -7,28 +7,19 @@ python -m benchmarks.dashboard [--hosts 10000] [--jobs 100000] [--screenshots FO
 
 import argparse
 import asyncio
-import multiprocessing
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
-import msgspec
 import psutil
 
-from broker_daemon.bus.mqtt import MqttBus
+from benchmarks.busy_site import simulated_hosts
 from broker_daemon.client import AsyncClient
 from broker_daemon.client.offers import make_offer
-from broker_daemon.config.login import Login
-from broker_daemon.core.events import Request
-from broker_daemon.protocol.agents import HEARTBEAT_S, ORDERS_CHANNEL, Orders
-from broker_daemon.protocol.topics import from_topic, to_topic
-from broker_daemon.simulation.replay.hosts import SimulatedHost
 from tests.support.browser import chromium, dashboard
 from tests.support.sites import PersonalSite
 
-HOSTS_PER_RACK = 40
-RACKS_PER_SWITCH = 10
 IDLE_S = 15
 # By the page's own clock, since Playwright looks for an element only every half second.
 SECONDS_UNTIL_DRAWN = """async selector => {
@@ -53,48 +44,9 @@ VIEWS = {
 }
 
 
-async def be_hosts(login: Login, count: int) -> None:
-    bus, connected = MqttBus(login), asyncio.Event()
-    hosts = {f"host.n{n}": SimulatedHost(f"n{n}", {"Cpus": 16, "Memory": 65536}) for n in range(count)}
-
-    def send(request: Request | None) -> None:
-        if request:
-            topic = from_topic(login.site, request.caller.principal, request.operation.name)
-            bus.publish(topic, msgspec.json.encode(request.body))
-
-    def obey(topic: str, payload: bytes) -> None:
-        if host := hosts.get(topic.split("/")[4]):
-            send(host.obey(msgspec.json.decode(payload, type=Orders), clock_ms()))
-
-    orders = [to_topic(login.site, "+", ORDERS_CHANNEL)]
-    listening = asyncio.create_task(bus.run(orders, obey, lambda is_up: connected.set()))
-    await connected.wait()
-    has_joined = False
-    while not listening.done():
-        for number, host in enumerate(hosts.values()):
-            ad, report = host.join(clock_ms())
-            rack = number // HOSTS_PER_RACK
-            ad.body |= {"Rack": f"r{rack}", "Switch": f"s{rack // RACKS_PER_SWITCH}"}
-            send(None if has_joined else ad)
-            send(report)
-            if number % 20 == 0:
-                await asyncio.sleep(20 * HEARTBEAT_S / count)
-        has_joined = True
-
-
-def clock_ms() -> int:
-    return int(1000 * time.monotonic())
-
-
-def run_hosts(login: Login, count: int) -> None:
-    asyncio.run(be_hosts(login, count))
-
-
-async def fill(client: AsyncClient, hosts: int, jobs: int) -> str:
+async def fill(client: AsyncClient, jobs: int) -> str:
     """Returns the last job's id."""
     async with client:
-        while (await client.status()).hosts.get("idle", 0) <= hosts:
-            await asyncio.sleep(1)
         offers = (
             make_offer(["true"], name=f"sweep-{n}", cpus=8, time=600 + n % 7 * 600, environment={})
             for n in range(jobs)
@@ -137,13 +89,14 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--screenshots", type=Path)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, PersonalSite(folder, cpus=1) as site:
-        hosts = multiprocessing.Process(target=run_hosts, args=(site.login(), options.hosts), daemon=True)
-        hosts.start()
-        last_id = asyncio.run(fill(AsyncClient(site.config(), patience_s=60), options.hosts, options.jobs))
-        with dashboard(site) as served:
-            measure(site, served.url, last_id, options.screenshots)
-        hosts.kill()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        PersonalSite(folder, cpus=1) as site,
+        simulated_hosts(site, options.hosts),
+        dashboard(site) as served,
+    ):
+        last_id = asyncio.run(fill(AsyncClient(site.config(), patience_s=60), options.jobs))
+        measure(site, served.url, last_id, options.screenshots)
 
 
 if __name__ == "__main__":
