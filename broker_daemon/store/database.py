@@ -2,10 +2,9 @@
 
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
 
 import aiosqlite
 
@@ -16,18 +15,10 @@ from broker_daemon.store.lookups import Lookups
 from broker_daemon.store.overview import RecentPast, pruning
 from broker_daemon.store.rows import Statement, write
 from broker_daemon.store.searches import Searches
-
-T = TypeVar("T")
+from broker_daemon.store.writer import Writer
 
 PRUNED_AT_ONCE = 2000
 RECEIPT_LIFETIME_MS = 7 * 86_400_000
-
-
-class _Writer(aiosqlite.Connection):
-    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        """A whole transaction in one hop to the thread, where each statement would take one of its own."""
-        result: T = await self._execute(work, self._conn, *arguments)  # type: ignore[no-untyped-call]
-        return result
 
 
 @contextmanager
@@ -43,7 +34,7 @@ def reporting_failure(doing: str, path: Path) -> Iterator[None]:
 
 
 class Store:
-    def __init__(self, path: Path, writer: _Writer, lookups: Lookups, searcher: aiosqlite.Connection) -> None:
+    def __init__(self, path: Path, writer: Writer, lookups: Lookups, searcher: aiosqlite.Connection) -> None:
         self._path = path
         self._writer = writer
         self.lookups = lookups
@@ -55,7 +46,7 @@ class Store:
         if not batch:
             return 0
         with reporting_failure("write to", self._path):
-            return await self._writer.run(write, batch)
+            return await self._writer.save(batch)
 
     async def prune(self, now_ms: int, keep_history_ms: int | None) -> bool:
         """Delete a little of what is past keeping. True if there may be more."""
@@ -70,7 +61,8 @@ class Store:
         if keep_history_ms is not None:
             batch += [(sql, [(now_ms - keep_history_ms,)]) for sql in _PRUNE_HISTORY]
             batch += [(sql, [()]) for sql in _PRUNE_ATTACHMENTS]
-        return await self.commit(batch) > 0
+        with reporting_failure("write to", self._path):
+            return await self._writer.run(write, batch) > 0
 
 
 _OLD_JOBS = f"SELECT id FROM jobs WHERE ended_ms < ? ORDER BY ended_ms LIMIT {PRUNED_AT_ONCE}"
@@ -98,7 +90,7 @@ async def open_store(folder: Path) -> AsyncIterator[Store]:
             os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
             with closing(schema.open_to_read(path)) as first_look:  # a writer would checkpoint as it closes
                 schema.checked_version(first_look, path)
-            writer = _Writer(lambda: sqlite3.connect(path, isolation_level=None), iter_chunk_size=64)
+            writer = Writer(path)
             await stack.enter_async_context(writer)
             await writer.run(schema.prepare, path)
             reader = stack.enter_context(closing(schema.open_to_read(path)))

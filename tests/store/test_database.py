@@ -1,11 +1,14 @@
 import sqlite3
+import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from broker_daemon.model.errors import BrokerError
-from broker_daemon.store import backups, schema
+from broker_daemon.store import backups, schema, writer
 from broker_daemon.store.database import RECEIPT_LIFETIME_MS, open_store
+from broker_daemon.store.rows import SAVE_META, write
 from tests.support.scenario import START_MS, Scenario
 
 DAY_MS = 86_400_000
@@ -87,3 +90,20 @@ def test_a_file_that_is_no_backup_replaces_nothing(tmp_path, content):
     with pytest.raises(BrokerError):
         backups.restore(tmp_path / "copy", path.parent, START_MS)
     assert path.read_bytes() == before
+
+
+async def test_small_commits_leave_the_loop_once_the_disk_is_slow(tmp_path, monkeypatch):
+    threads, delay_s, clock = [], [0], [0.0]
+
+    def write_taking_time(database, batch):
+        threads.append(threading.current_thread())
+        clock[0] += delay_s[0]
+        return write(database, batch)
+
+    monkeypatch.setattr(writer, "write", write_taking_time)
+    monkeypatch.setattr(writer, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    async with open_store(tmp_path / "state") as store:
+        for number, (delay_s[0], rows) in enumerate([(0, 1), (0, 1), (0, 500), (0.005, 1), (0.005, 1)]):
+            await store.commit([(SAVE_META, [(f"{number}.{row}", b"") for row in range(rows)])])
+        assert count(store, "meta") == 504
+    assert [thread is threading.current_thread() for thread in threads] == [False, True, False, True, False]
