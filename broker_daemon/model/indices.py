@@ -1,9 +1,11 @@
 """Sets of array indices, kept as ranges so that a million tasks cost as little as one."""
 
+import math
 import re
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
+from operator import itemgetter
 
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.spelling import quoted
@@ -15,18 +17,19 @@ ONLY_TASK: Indices = ((0, 0, 1),)  # a job that is not an array
 MAX_TASKS = 10_000_000
 MAX_SPANS = 10_000
 _MAX_INTERLEAVED_TASKS = 100_000  # overlapping ranges are merged index by index
+_LAST = itemgetter(1)
 _SPAN = re.compile(r"([0-9]{1,9})(?:\s*-\s*([0-9]{1,9})(?:\s*:\s*([0-9]{1,9}))?)?")
 
 
-def parse_indices(text: str) -> Indices:
+def parse_indices(text: str, most_overlapping: int = _MAX_INTERLEAVED_TASKS) -> Indices:
     """Read a list of indices and ranges, such as `0,3,7-9` or `1-99:2`."""
     if text.count(",") >= MAX_SPANS:
         raise BrokerError(f"An array may list {MAX_SPANS:,} ranges at most. Split it.", Code.TOO_LARGE)
     spans = tuple(sorted(_parse_span(piece.strip()) for piece in text.split(",")))
-    interleaved = any(left[1] >= right[0] for left, right in pairwise(spans))
-    limit = _MAX_INTERLEAVED_TASKS if interleaved else MAX_TASKS
+    interleaved = _overlap(spans)
+    limit = most_overlapping if interleaved else MAX_TASKS
     if count(spans) > limit:
-        kind = "An array of overlapping ranges" if interleaved else "An array"
+        kind = "Ranges that overlap" if interleaved else "An array"
         raise BrokerError(
             f"{kind} may have {limit:,} tasks, and {quoted(text)} has {count(spans):,}. Split it.",
             Code.TOO_LARGE,
@@ -66,11 +69,11 @@ def count(indices: Indices) -> int:
 
 
 def contains(indices: Indices, index: int) -> bool:
-    position = bisect_right(indices, index, key=lambda span: span[0])
-    if not position:
+    position = bisect_left(indices, index, key=_LAST)
+    if position == len(indices):
         return False
-    first, last, step = indices[position - 1]
-    return index <= last and (index - first) % step == 0
+    first, _, step = indices[position]
+    return first <= index and (index - first) % step == 0
 
 
 def without_first(indices: Indices) -> Indices:
@@ -78,32 +81,73 @@ def without_first(indices: Indices) -> Indices:
     return indices[1:] if first == last else ((first + step, last, step), *indices[1:])
 
 
+def common(indices: Indices, chosen: Indices) -> Indices:
+    """The members of both."""
+    if len(chosen) < len(indices):
+        indices, chosen = chosen, indices
+    return _joined(shared for span in indices for shared in _shared(span, chosen))
+
+
+def without(indices: Indices, chosen: Indices) -> Indices:
+    """The members of `indices` that are not in `chosen`."""
+    left: list[Span] = []
+    for span in indices:
+        first, last, step = span
+        for low, high, stride in _shared(span, chosen):
+            left += _clipped(first, low - 1, step)
+            if stride == 2 * step:
+                left += _clipped(low + step, high, stride)
+            elif stride != step:
+                left += [(gone + step, gone + stride - step, step) for gone in range(low, high, stride)]
+            first = high + step
+        left += _clipped(first, last, step)
+    return _joined(left)
+
+
 def split(indices: Indices, chosen: Indices) -> tuple[Indices, Indices]:
     """The members of `indices` that are in `chosen`, and those that are not."""
-    inside: list[Span] = []
-    outside: list[Span] = []
-    for first, last, step in indices:
-        position = max(bisect_right(chosen, first, key=lambda span: span[0]) - 1, 0)
-        while position < len(chosen) and chosen[position][0] <= last and first <= last:
-            low, high, stride = chosen[position]
-            position += 1
-            outside += _clipped(first, min(last, low - 1), step)
-            first += max(0, -((first - low) // step)) * step
-            if step % stride == 0:
-                (outside if (first - low) % stride else inside).extend(_clipped(first, min(last, high), step))
-            else:
-                for index in range(first, min(last, high) + 1, step):
-                    (outside if (index - low) % stride else inside).append((index, index, 1))
-            first += max(0, (high - first) // step + 1) * step
-        outside += _clipped(first, last, step)
-    return _joined(inside), _joined(outside)
+    return common(indices, chosen), without(indices, chosen)
 
 
 def union(left: Indices, right: Indices) -> Indices:
     spans = sorted(left + right)
-    if any(before[1] >= after[0] for before, after in pairwise(spans)):
-        return from_sorted(sorted({*members(left), *members(right)}))
-    return _joined(spans)
+    if not _overlap(spans):
+        return _joined(spans)
+    bounds = sorted({bound for first, last, _ in spans for bound in (first, last + 1)})
+    windows = [(low, high - 1, 1) for low, high in pairwise(bounds)]
+    return _joined(span for each in windows for span in _blended(_shared(each, left) + _shared(each, right)))
+
+
+def _overlap(spans: Sequence[Span]) -> bool:
+    return any(before[1] >= after[0] for before, after in pairwise(spans))
+
+
+def _shared(span: Span, indices: Indices) -> list[Span]:
+    """The members of the span that are among the indices."""
+    first, last, step = span
+    found: list[Span] = []
+    position = bisect_left(indices, first, key=_LAST)
+    while position < len(indices) and indices[position][0] <= last:
+        low, high, stride = indices[position]
+        position += 1
+        divisor, period = math.gcd(step, stride), math.lcm(step, stride)
+        if (low - first) % divisor == 0:  # then they meet, where the Chinese remainder theorem says
+            meeting = first + step * ((low - first) // divisor) * pow(step // divisor, -1, stride // divisor)
+            start = max(first, low)
+            found += _clipped(start + (meeting - start) % period, min(last, high), period)
+    return found
+
+
+def _blended(spans: list[Span]) -> Sequence[Span]:
+    """The members of at most two spans. They are listed one by one only if they are not evenly spaced."""
+    if len(spans) < 2:
+        return spans
+    one, other = spans
+    first, last = min(one[0], other[0]), max(one[1], other[1])
+    step = math.gcd(one[0] - other[0], *(stride for low, high, stride in spans if low < high)) or 1
+    if count(((first, last, step),)) == count((one, other)) - count(common((one,), (other,))):
+        return [(first, last, step)]
+    return from_sorted(sorted(set(members((one, other)))))
 
 
 def _clipped(first: int, limit: int, step: int) -> list[Span]:

@@ -7,7 +7,7 @@ from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import Selector
 
 ranges = st.lists(
-    st.tuples(st.integers(0, 60), st.integers(0, 25), st.integers(1, 5)), min_size=1, max_size=4
+    st.tuples(st.integers(0, 60), st.integers(0, 25), st.integers(1, 6)), min_size=1, max_size=4
 )
 
 
@@ -39,6 +39,27 @@ def test_splitting_a_huge_array_keeps_it_in_ranges():
     inside, outside = indices.split(indices.parse_indices("1-9000000:2"), indices.parse_indices("10-8000000"))
     assert indices.format_indices(inside) == "11-7999999:2"
     assert indices.format_indices(outside) == "1-9:2,8000001-8999999:2"
+
+
+@pytest.mark.parametrize(
+    ("operation", "left", "right", "expected"),
+    [
+        (indices.common, (1, 10**15, 1), (3, 10**15 - 7, 10), "3-999999999999993:10"),
+        (indices.common, (0, 10**15, 4), (2, 10**15 - 2, 6), "8-999999999999992:12"),
+        (indices.without, (1, 10**15, 1), (1, 10**15 - 1, 2), "2-1000000000000000:2"),
+        (indices.union, (1, 10**15, 1), (5, 10**15, 5), "1-1000000000000000"),
+        (indices.union, (1, 10**15 - 1, 2), (2, 10**15, 2), "1-1000000000000000"),
+        (indices.union, (1, 10**15 - 1, 2), (500, 500, 1), "1-499:2,500,501-999999999999999:2"),
+    ],
+)
+def test_ranges_with_steps_are_not_walked_task_by_task(operation, left, right, expected):
+    assert indices.format_indices(operation((left,), (right,))) == expected
+
+
+def test_an_id_with_long_ranges_that_overlap_is_refused():
+    assert str(Selector.parse("7_[1-300,200-600]")) == "7_[1-600]"
+    with pytest.raises(BrokerError, match="overlap"):
+        Selector.parse("7_[1-50000,1-50000]")
 
 
 @pytest.mark.parametrize("text", ["", "5-1", "1-5:0", "a", "1,,2", "-3", "1-999999999"])
