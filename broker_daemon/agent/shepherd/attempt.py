@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -20,6 +21,7 @@ from broker_daemon.agent.shepherd.failure import LaunchError
 from broker_daemon.agent.shepherd.memory import MemoryWatch
 from broker_daemon.agent.shepherd.scratch import Scratch
 from broker_daemon.agent.shepherd.steps import Reply, Steps
+from broker_daemon.agent.shepherd.transfer import TRANSFER_VARIABLE, Sandbox
 from broker_daemon.model.ids import task_id
 from broker_daemon.model.jobs import Outcome, Reason
 from broker_daemon.model.ostext import from_wire
@@ -62,6 +64,7 @@ class RunningAttempt:
         self._notes_fd: int | None = None
         self._environment: Environment = {}
         self._steps: Steps | None = None
+        self._sandbox: Sandbox | None = None
         self._leads = run.start.grants[0].host == pasture.setup.host
         self._awaits_client = self._leads and run.start.launch.interactive
 
@@ -92,10 +95,27 @@ class RunningAttempt:
             if self._leads:
                 launch.enter_directory(directory)
                 if not asked.interactive:
-                    self._start_command(launch.command_of(run, tmpdir))
+                    self._launch(launch.command_of(run, tmpdir), tmpdir)
         except LaunchError as error:
-            self._failure, self._is_over, self._finished_first = error, True, True
-            self._note(f"could not start: {error}")
+            self._fail(error)
+
+    def _launch(self, command: list[bytes], tmpdir: str) -> None:
+        if TRANSFER_VARIABLE in self._environment:
+            self._sandbox = Sandbox(self._run.start, self._environment, tmpdir, self._children)
+            self._sandbox.copy_in(partial(self._on_inputs_copied, command))
+        else:
+            self._start_command(command)
+
+    def _on_inputs_copied(self, command: list[bytes]) -> None:
+        try:
+            if not self._is_interrupted:
+                self._start_command(command)
+        except LaunchError as error:
+            self._fail(error)
+
+    def _fail(self, error: LaunchError) -> None:
+        self._failure, self._is_over, self._finished_first = error, True, True
+        self._note(f"could not start: {error}")
 
     def _start_command(self, command: list[bytes]) -> None:
         start, host = self._run.start, self._pasture.setup.host
@@ -106,20 +126,32 @@ class RunningAttempt:
             stdin = launch.open_stream(start, "stdin", host)
             streams = enumerate((stdin, stdout, self._notes_fd))
             actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in streams if fd is not None]
+            if self._sandbox:
+                self._sandbox.enter()
             self._pid = launch.spawn(command, self._environment, list(actions), own_session=False)
         finally:
             for fd in (stdin, stdout):
                 if fd is not None and fd != self._notes_fd:
                     os.close(fd)
-        self._children.await_exit(self._pid, self._on_exit)
+        self._children.await_exit(self._pid, self._on_command_exit)
+
+    def _on_command_exit(self, exit_code: int) -> None:
+        self._pid = None
+        if self._sandbox and not self._is_interrupted:
+            self._sandbox.copy_out(exit_code, self._on_exit)
+        else:
+            self._on_exit(exit_code)
 
     def _on_step_exit(self, exit_code: int) -> None:
         if self._awaits_client and self._exit_code is None:
             self._on_exit(exit_code)
 
     def _on_exit(self, exit_code: int) -> None:
-        self._pid, self._exit_code, self._is_over = None, exit_code, True
+        self._exit_code, self._is_over = exit_code, True
         if not self._is_interrupted:  # or else the others have until KILL to save their work
+            if self._sandbox and self._sandbox.problem:
+                self._message = self._sandbox.problem
+                self._note(f"failed: {self._message}")
             self._finished_first = True
             now = time.monotonic()
             self._look_at = now + FIRST_LOOK_S
@@ -166,7 +198,7 @@ class RunningAttempt:
 
     def _look(self, now: float) -> None:
         self._children.reap()
-        if self._children.any_left:
+        if self._children.any_left and not (self._sandbox and self._sandbox.is_copying):
             self._memory.sample()
             self._check_memory()
         if self._awaits_client and not self._is_over and self.steps.is_deserted(now):
