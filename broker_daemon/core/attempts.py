@@ -67,17 +67,17 @@ class Attempts:
     def resume(self, task: Task) -> None:
         """Follow an attempt that is already running."""
         job, attempt = self._ledger.jobs[task.job_id], attempt_of(task)
-        grants = tuple(grant for grant in attempt.grants if grant.host in self._roster.hosts)
-        booking = self._planner.restore(
+        booking = Booking(
             job.id,
             job.owner,
             job.groups,
             needs_of(job, task),
-            grants,
+            attempt.grants,
             attempt.started_ms,
             attempt.time_limit_s,
             attempt.weight,
         )
+        self._planner.resume(booking)
         self._track(task, booking)
 
     def order(self, host: Host, task: Task) -> None:
@@ -118,7 +118,7 @@ class Attempts:
 
     def set_limit(self, job: Job, task: Task, limit_s: int) -> None:
         attempt = attempt_of(task)
-        self._planner.set_limit(self._bookings[attempt.id], limit_s, self._state.now_ms)
+        self._planner.set_limit(self._bookings[attempt.id], limit_s)
         attempt.time_limit_s = limit_s
         self._ledger.touch(job, task)
         for name in attempt.hosts_left:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
 
 from broker_daemon import classad
 from broker_daemon.core.dependencies import parse_dependency
+from broker_daemon.core.sharing import shared
 from broker_daemon.model import indices, ostext
 from broker_daemon.model.attachments import digest_of
 from broker_daemon.model.errors import BrokerError, Code
@@ -37,31 +37,6 @@ _LAUNCH_FIELDS = (
     *("command", "script", "environment", "directory"),
     *("stdout", "stderr", "stdin", "append", "umask", "early_signal"),
 )
-
-T = TypeVar("T")
-
-
-@lru_cache(maxsize=4096)
-def _shared(value: Any) -> Any:
-    return value
-
-
-def shared(value: T) -> T:
-    """One object for equal values, so that a hundred thousand like jobs store them once."""
-    return _shared(value)  # type: ignore[no-any-return]
-
-
-def shared_spec(spec: JobSpec) -> JobSpec:
-    """The same for a job read from the store. Jobs that differ still have most of their words in common."""
-    launch = spec.launch
-    launch = replace(
-        launch,
-        command=tuple(map(_shared, launch.command)),
-        script=_shared(launch.script),
-        environment=_shared(launch.environment),
-        directory=_shared(launch.directory),
-    )
-    return shared(replace(spec, needs=_shared(spec.needs), launch=_shared(launch)))
 
 
 def needs_from(wants: Wants, base: Needs) -> Needs:
@@ -167,7 +142,7 @@ def _launch_from(offer: Offer, array: Indices | None, owner: str, attachments: d
         environment = attach(environment, "environment", MAX_ENVIRONMENT_BYTES)
     items = dict(zip(indices.members(array), offer.items, strict=True)) if array and offer.items else None
     return Launch(
-        command=tuple(map(_shared, offer.command)),
+        command=tuple(map(shared, offer.command)),
         script=None if offer.script is None else attach(offer.script, "script", MAX_SCRIPT_BYTES),
         environment=shared(environment),
         items=attach(items, "list of tasks") if items else None,

@@ -156,7 +156,7 @@ class Ledger:
         if job.id not in self.jobs:
             job.held, job.ended_ms, job.state = False, None, State.PENDING
             self._open(job)
-        job.skipped = indices.split(job.skipped, skipped)[1]
+        job.skipped = indices.without(job.skipped, skipped)
         job.unstarted = indices.union(job.unstarted, skipped)
         self._count_unstarted(job, indices.count(skipped))
         self._tally(job, State.CANCELLED, -indices.count(skipped))

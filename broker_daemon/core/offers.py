@@ -8,10 +8,11 @@ from broker_daemon.collector.job_ads import at_best
 from broker_daemon.core.bulk import Bulk
 from broker_daemon.core.delegation.links import Links
 from broker_daemon.core.dependencies import Dependencies, parse_dependency, recall_for
-from broker_daemon.core.descriptions import needs_from, shared, spec_from
+from broker_daemon.core.descriptions import needs_from, spec_from
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.records import Recall
 from broker_daemon.core.scheduling import Scheduler
+from broker_daemon.core.sharing import shared
 from broker_daemon.core.site_view import PolicyView
 from broker_daemon.core.state import SiteState
 from broker_daemon.model import indices
@@ -71,7 +72,7 @@ class Offers:
         if unmatched := self.judge(draft.job, draft.job.spec.needs):
             note = f"No host matches the job now, so it waits until one does. {unmatched}"
             draft = draft._replace(notes=(*draft.notes, note))
-        reservation = self._planner.desk.live.get(offer.reservation or 0)
+        reservation = self._planner.registry.live.get(offer.reservation or 0)
         if reservation and reservation.state(now_ms) is ReservationState.DEGRADED:
             draft = draft._replace(notes=(*draft.notes, degraded_note(reservation.id)))
         self._dependencies.check(draft.job.spec)

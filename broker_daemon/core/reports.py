@@ -13,6 +13,7 @@ from broker_daemon.model.jobs import Attempt, State, Stopping
 from broker_daemon.model.needs import Grant, Needs
 from broker_daemon.model.principals import Caller
 from broker_daemon.model.units import parse_duration_s
+from broker_daemon.planner.jobs import Booking
 from broker_daemon.planner.planner import Planner
 from broker_daemon.protocol.agents import HEARTBEAT_S, REPORT, Exit, Orders, Report, Running, Stop
 from broker_daemon.protocol.envelope import Empty
@@ -168,9 +169,10 @@ class Reports:
             return
         if stray.attempt not in host.strays and host.record.capacity:
             grants = (Grant(host.name, stray.resources),)
-            host.strays[stray.attempt] = self._planner.restore(
+            host.strays[stray.attempt] = Booking(
                 stray.job_id, _NOBODY, (), Needs(), grants, self._state.now_ms, stray.time_limit_s, 0.0
             )
+            self._planner.resume(host.strays[stray.attempt])
 
     def _adopt(self, host: Host, stray: Running) -> bool:
         """Follow a task that was waiting in the restored backup, and has started since."""

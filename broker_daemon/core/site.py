@@ -79,7 +79,7 @@ class Site:
         for record in snapshot.hosts:
             self.roster.add(record)
         self.ads.restore(snapshot.ads, self.state.now_ms)
-        self.planner.desk.load(snapshot.reservations, self.state.now_ms)
+        self.planner.registry.load(snapshot.reservations, self.state.now_ms)
         for task in snapshot.tasks:
             if task.state is State.RUNNING:
                 self._attempts.resume(task)

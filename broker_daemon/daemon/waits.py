@@ -64,7 +64,7 @@ class Waits:
     def _size(self, selector: Selector) -> int:
         job = None if selector.tasks else self._ledger().jobs.get(selector.job_id)
         every = (job or self._queries.job(selector)).indices
-        return indices.count(indices.split(every, selector.tasks)[0] if selector.tasks else every)
+        return indices.count(indices.common(every, selector.tasks) if selector.tasks else every)
 
     def _tasks_left(self, selector: Selector) -> int:
         ledger = self._ledger()
@@ -73,7 +73,7 @@ class Waits:
             return 0
         if not selector.tasks:
             return indices.count(job.unstarted) + len(ledger.live_tasks(job.id))
-        unstarted = indices.split(job.unstarted, selector.tasks)[0]
+        unstarted = indices.common(job.unstarted, selector.tasks)
         return indices.count(unstarted) + len(ledger.live_among(job, selector.tasks))
 
     def _answer(self, waiter: _Waiter) -> None:

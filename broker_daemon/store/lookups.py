@@ -7,7 +7,6 @@ from functools import lru_cache
 import msgspec
 
 from broker_daemon.collector.pages import Saved
-from broker_daemon.core.descriptions import shared, shared_spec
 from broker_daemon.core.events import Request
 from broker_daemon.core.records import (
     Counters,
@@ -19,8 +18,9 @@ from broker_daemon.core.records import (
     Snapshot,
     Which,
 )
+from broker_daemon.core.sharing import share_parts
 from broker_daemon.model import indices
-from broker_daemon.model.indices import ONLY_TASK, Indices
+from broker_daemon.model.indices import Indices
 from broker_daemon.model.jobs import Item, Job, Launch, Task
 from broker_daemon.protocol.agents import Orders
 from broker_daemon.protocol.jobs import Offer
@@ -41,12 +41,13 @@ class Lookups:
 
     def snapshot(self) -> Snapshot:
         counters = self.meta("counters")
+        jobs = self.database.execute(f"SELECT record FROM jobs WHERE ended_ms = {NOT_ENDED} ORDER BY id")
         tasks = self.database.execute(
             f"SELECT record FROM tasks INDEXED BY unfinished_tasks WHERE ended_ms = {NOT_ENDED}"
         )
         return Snapshot(
             decode_counters(counters) if counters else Counters(),
-            list(self._unfinished_jobs()),
+            [share_parts(decode_job(record)) for (record,) in jobs],
             [decode_task(record) for (record,) in tasks],
             [decode_host(record) for (record,) in self.database.execute("SELECT record FROM hosts")],
             self._ads(),
@@ -166,14 +167,3 @@ class Lookups:
 
     def _ads(self) -> Iterator[Saved]:
         yield from ads.loaded(self.database.execute(ads.LOAD))
-
-    def _unfinished_jobs(self) -> Iterator[Job]:
-        for (record,) in self.database.execute(
-            f"SELECT record FROM jobs WHERE ended_ms = {NOT_ENDED} ORDER BY id"
-        ):
-            job = decode_job(record)
-            job.spec = shared_spec(job.spec)
-            job.owner, job.groups = shared((job.owner, job.groups))
-            if job.unstarted == ONLY_TASK:
-                job.unstarted = ONLY_TASK
-            yield job
