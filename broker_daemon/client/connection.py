@@ -74,6 +74,10 @@ class Connection:
         login = config if isinstance(config, Login) else find_login(config)
         return cls(MqttBus(login), login.site, login.principal, patience_s)
 
+    @property
+    def user(self) -> str:
+        return self.principal.partition(".")[2]
+
     async def __aenter__(self) -> Self:
         return self
 

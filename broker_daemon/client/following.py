@@ -1,13 +1,15 @@
 """Looking at jobs, and waiting for them."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypedDict, Unpack
 
 from msgspec.structs import replace
 
 from broker_daemon.client.connection import Calls
 from broker_daemon.client.options import JobId, JobIds, as_tuple
+from broker_daemon.client.paging import pages
 from broker_daemon.client.times import Moment, to_ms
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import ENDED, State
@@ -56,6 +58,14 @@ def _state(word: str) -> State:
         raise BrokerError(f"{quoted(word)} is not a state.{hint}") from None
 
 
+def _query(since: Moment | None, tasks: bool, where: Filter) -> ListJobs:
+    return ListJobs(
+        **{**where, "states": parse_states(where.get("states"))},  # type: ignore[arg-type]
+        ended_since_ms=None if since is None else to_ms(since),
+        tasks=tasks,
+    )
+
+
 def id_batches(ids: JobIds) -> Iterator[tuple[JobId, ...]]:
     every = as_tuple(ids)
     return (every[start : start + MAX_IDS] for start in range(0, len(every), MAX_IDS))
@@ -66,6 +76,16 @@ def exit_code_of(job: JobStatus) -> int:
     if job.state is State.SUCCEEDED:
         return 0
     return job.exit_code or (128 + job.signal if job.signal else 1)
+
+
+async def _all_or_none(work: Iterable[Awaitable[None]]) -> None:
+    """Like a task group, but the first error is raised as it is."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 class FollowCalls(Calls):
@@ -84,24 +104,21 @@ class FollowCalls(Calls):
         **where: Unpack[Filter],
     ) -> list[JobStatus]:
         """The jobs that meet every condition, but for those that ended before `since`."""
-        query = ListJobs(
-            **{**where, "states": parse_states(where.get("states"))},  # type: ignore[arg-type]
-            ended_since_ms=None if since is None else to_ms(since),
-            tasks=tasks,
-            newest_first=newest_first,
-        )
+        query = replace(_query(since, tasks, where), newest_first=newest_first)
+        return await self._listed(query, ids, limit)
+
+    async def _listed(self, query: ListJobs, ids: JobIds | None, limit: int | None) -> list[JobStatus]:
         jobs: list[JobStatus] = []
-        batches = [()] if ids is None else list(id_batches(ids))
-        for batch in reversed(batches) if newest_first else batches:
-            query = replace(query, ids=batch, page=None)
-            while limit is None or len(jobs) < limit:
-                query.limit = MAX_PAGE if limit is None else min(MAX_PAGE, limit - len(jobs))
-                page = await self.connection.call(LIST_JOBS, query)
+        wanted = sys.maxsize if limit is None else limit
+        batches = [] if wanted <= 0 else [()] if ids is None else list(id_batches(ids))
+        for batch in reversed(batches) if query.newest_first else batches:
+            part = replace(query, ids=batch, limit=min(MAX_PAGE, wanted - len(jobs)))
+            async for page in pages(self.connection, LIST_JOBS, part):
                 jobs += page.jobs
-                if page.next_page is None:
-                    break
-                query.page = page.next_page
-        return jobs[:limit]
+                if len(jobs) >= wanted:
+                    return jobs[:wanted]
+                part.limit = min(MAX_PAGE, wanted - len(jobs))
+        return jobs
 
     async def history(
         self,
@@ -114,9 +131,10 @@ class FollowCalls(Calls):
         """The jobs that ended in a period."""
         until_ms = None if until is None else to_ms(until, is_end=True)
         where["states"] = where.get("states") or sorted(ENDED)
+        query = replace(_query(since, tasks, where), submitted_before_ms=until_ms)
         return [
             job
-            for job in await self.jobs(since=since, tasks=tasks, **where)
+            for job in await self._listed(query, None, None)
             if job.state in ENDED and (until_ms is None or (job.ended_ms or 0) < until_ms)
         ]
 
@@ -159,13 +177,8 @@ class FollowCalls(Calls):
                     parts = latest.values()
                     on_progress(sum(part.tasks_ended for part in parts), sum(part.tasks for part in parts))
 
-        followers = [asyncio.ensure_future(follow(number)) for number in range(len(batches))]
-        try:
-            async with asyncio.timeout(timeout_s):
-                await asyncio.gather(*followers)
-        finally:
-            for follower in followers:
-                follower.cancel()
+        async with asyncio.timeout(timeout_s):
+            await (follow(0) if len(batches) == 1 else _all_or_none(map(follow, range(len(batches)))))
         return [job for number in range(len(batches)) for job in latest[number].jobs]
 
     async def _progress(self, request: Wait, on_outage: Callable[[BrokerError], None] | None) -> Progress:

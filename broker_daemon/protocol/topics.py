@@ -5,12 +5,15 @@ broker/v1/SITE/to/LOGIN/replies[/CLIENT]
 broker/v1/SITE/to/LOGIN/CHANNEL
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from broker_daemon.model.principals import Principal
 
 ROOT = "broker/v1"
 REPLIES = "replies"
+
+_parse_login = lru_cache(maxsize=2**15)(Principal.parse)
 
 
 class Origin(NamedTuple):
@@ -37,4 +40,4 @@ def reply_channel(client: str | None) -> str:
 def parse_origin(topic: str) -> Origin:
     login, *levels = topic.split("/", 8)[4:] or [""]
     client, request_id = [*levels[2:], "", ""][:2]
-    return Origin(Principal.parse(login), "/".join(levels[:2]), client or None, request_id or None)
+    return Origin(_parse_login(login), "/".join(levels[:2]), client or None, request_id or None)
