@@ -65,7 +65,10 @@ def members(indices: Indices) -> Iterator[int]:
 
 
 def count(indices: Indices) -> int:
-    return sum((last - first) // step + 1 for first, last, step in indices)
+    total = 0
+    for first, last, step in indices:  # twice as fast as sum(), and it runs several times for every job
+        total += (last - first) // step + 1
+    return total
 
 
 def contains(indices: Indices, index: int) -> bool:

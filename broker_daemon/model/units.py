@@ -75,3 +75,8 @@ def format_duration(seconds: float) -> str:
         if amount:
             parts.append(f"{amount}{unit}")
     return "".join(parts) or "0s"
+
+
+def format_wait(seconds: float) -> str:
+    """To the minute once it is long."""
+    return format_duration(round(seconds / 60) * 60 if seconds > 600 else seconds)
