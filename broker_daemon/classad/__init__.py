@@ -13,11 +13,12 @@ from .evaluation import (
     evaluate_counting,
     evaluate_or_raise,
     matches,
+    own_attribute,
     rank,
 )
 from .expression import Expression, misspelt_functions, parse
-from .files import Form, read_ads, write_ads
-from .json_form import ad_from_json, ad_to_json, is_wrapped, value_from_json, value_to_json
+from .files import Form, iter_ads, read_ads, write_ads
+from .json_form import ad_from_json, ad_to_json, escape_wrappers, is_wrapped, value_from_json, value_to_json
 from .operators import BINARY
 from .printer import quote, quote_name
 from .values import ERROR, AbsTime, Attributes, RelTime, Value, fold_case, is_true
@@ -38,6 +39,7 @@ __all__ = [
     "ad_from_json",
     "ad_to_json",
     "as_rank",
+    "escape_wrappers",
     "evaluate",
     "evaluate_attribute",
     "evaluate_counting",
@@ -46,8 +48,10 @@ __all__ = [
     "from_tree",
     "is_true",
     "is_wrapped",
+    "iter_ads",
     "matches",
     "misspelt_functions",
+    "own_attribute",
     "parse",
     "parse_value",
     "quote",

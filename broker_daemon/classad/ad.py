@@ -1,6 +1,6 @@
 """The ad, and conversion between what it stores and syntax trees."""
 
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from .errors import ClassAdError
@@ -47,6 +47,10 @@ class ClassAd(MutableMapping[str, Any]):
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.by_key.get(name.lower(), default)
+
+    def items(self) -> ItemsView[str, Any]:
+        """A snapshot: the inherited view would look each name up again."""
+        return dict(zip(self._names.values(), self.by_key.values(), strict=True)).items()
 
     def copy(self) -> "ClassAd":
         copy = ClassAd()

@@ -10,7 +10,6 @@ from .tree import (
     Attribute,
     Binary,
     Call,
-    Conditional,
     ListNode,
     Literal,
     Logical,
@@ -18,6 +17,7 @@ from .tree import (
     Select,
     Subscript,
     Unary,
+    branches,
 )
 from .values import ERROR, SCALARS, Value, as_condition, as_int32
 
@@ -39,10 +39,8 @@ def compile_node(node: Node) -> Code:
         case Unary(operator, operand):
             apply, inner = UNARY[operator], compile_node(operand)
             return lambda scope: apply(inner(scope))
-        case Conditional(condition, then, otherwise) | Call(_, (condition, then, otherwise)) if _chooses(
-            node
-        ):
-            return _conditional(compile_node(condition), compile_node(then), compile_node(otherwise))
+        case _ if parts := branches(node):
+            return _conditional(*map(compile_node, parts))
         case Call(_, arguments):
             return compile_call(node, [compile_node(argument) for argument in arguments])
         case Select(base, name):
@@ -56,10 +54,6 @@ def compile_node(node: Node) -> Code:
     assert isinstance(node, AdNode)
     ad = from_tree(AdNode(node.attributes))
     return lambda scope: scope.nested(ad)
-
-
-def _chooses(node: Node) -> bool:
-    return not isinstance(node, Call) or node.name.lower() == "ifthenelse"
 
 
 def _own_attribute(key: str, bare: bool) -> Code:

@@ -73,11 +73,12 @@ def evaluate_attribute(name: str, my: Attributes, target: Attributes | None = No
     stored = my.get(name.lower(), None)
     if type(stored) in SCALARS:
         return stored
-    return evaluate(_own_attribute(name.lower()), my, target, now_s=now_s)
+    return evaluate(own_attribute(name.lower()), my, target, now_s=now_s)
 
 
 @lru_cache(maxsize=256)
-def _own_attribute(key: str) -> Expression:
+def own_attribute(key: str) -> Expression:
+    """`MY.key`, compiled once."""
     return Expression(Attribute(key, "my"))
 
 

@@ -9,25 +9,20 @@ from weakref import WeakValueDictionary
 from .errors import MAX_TOKENS
 from .parser import parse_tree
 from .printer import Printer
-from .tree import Attribute, Call, Node, Select, walk
+from .tree import Attribute, Call, Node, walk
 from .values import Value
 
 # Names that stand for a whole ad when no attribute has them.
 SCOPE_NAMES = frozenset({"my", "target", "other", "self", "parent", "root", "toplevel"})
 
-_CLOCK_FUNCTIONS = frozenset({"time", "currenttime", "daytime", "timezoneoffset"})
+_CLOCK_FUNCTIONS = frozenset({"time", "currenttime", "daytime", "timezoneoffset", "eval"})
 _CLOCK_BY_DEFAULT = frozenset({"abstime", "formattime"})  # when called with no argument
-_OPAQUE_FUNCTIONS = frozenset({"eval", "unparse", "unresolved", "evalineachcontext", "countmatches"})
 _MISSPELLINGS_TOLD = 5
 _CACHED_CHARACTERS = 500_000
 
 
 class Expression:
-    """Immutable. Two are equal when they print alike.
-
-    `references` and the flags describe this expression alone: a caller that needs the whole story
-    follows the references to attributes that are expressions themselves.
-    """
+    """Immutable. Two are equal when they print alike."""
 
     def __init__(self, tree: Node) -> None:
         self.tree = tree
@@ -42,41 +37,9 @@ class Expression:
         return sum(1 for _ in walk(self.tree))
 
     @cached_property
-    def references(self) -> frozenset[tuple[str | None, str]]:
-        """The (scope, lower-case name) pairs that it may read. The scope is None, "my" or "target"."""
-        return frozenset((node.scope, node.key) for node in walk(self.tree) if isinstance(node, Attribute))
-
-    @cached_property
-    def has_hidden_references(self) -> bool:
-        """Whether it may read attributes that `references` lacks, as `eval(x)` and `TARGET[x]` do."""
-        # `a.b` falls back on the ads round `a` when `a` has no `b`, and those may be either side's.
-        return (
-            self._calls(_OPAQUE_FUNCTIONS)
-            or any(key in SCOPE_NAMES for _, key in self.references)
-            or any(isinstance(node, Select) for node in walk(self.tree))
-        )
-
-    @cached_property
     def reads_clock(self) -> bool:
-        if any(key == "currenttime" for _, key in self.references):
-            return True
-        return self._calls(_CLOCK_FUNCTIONS | {"eval"}) or any(
-            isinstance(node, Call) and not node.arguments and node.name.lower() in _CLOCK_BY_DEFAULT
-            for node in walk(self.tree)
-        )
-
-    @cached_property
-    def is_random(self) -> bool:
-        """Whether its result may depend on the seed."""
-        return self._calls(frozenset({"random", "eval"}))
-
-    @property
-    def unknown_functions(self) -> list[str]:
-        """The functions that it calls and the language lacks. Each such call gives error."""
-        from .functions import BUILTINS
-
-        called = dict.fromkeys(node.name for node in walk(self.tree) if isinstance(node, Call))
-        return [name for name in called if name.lower() not in BUILTINS and name.lower() != "ifthenelse"]
+        """Whether it may do so itself. The attributes that it reads can be expressions that do."""
+        return any(map(_may_read_clock, walk(self.tree)))
 
     @cached_property
     def code(self) -> Callable[[Any], Value]:
@@ -84,9 +47,6 @@ class Expression:
         from .compiler import compile_node  # it imports this module, and many callers never evaluate
 
         return compile_node(self.tree)
-
-    def _calls(self, names: frozenset[str]) -> bool:
-        return any(isinstance(node, Call) and node.name.lower() in names for node in walk(self.tree))
 
     def __str__(self) -> str:
         return self.text
@@ -104,15 +64,25 @@ class Expression:
         return (parse, (self.text,))
 
 
+def _may_read_clock(node: Node) -> bool:
+    if isinstance(node, Call):
+        name = node.name.lower()
+        return name in _CLOCK_FUNCTIONS or (name in _CLOCK_BY_DEFAULT and not node.arguments)
+    return isinstance(node, Attribute) and node.key == "currenttime"
+
+
 def misspelt_functions(expression: Expression) -> list[str]:
     """A sentence on each of the first few functions that it calls and the language lacks."""
     from difflib import get_close_matches
 
     from .functions import BUILTINS
 
+    known = {*BUILTINS, "ifthenelse"}
+    called = dict.fromkeys(node.name for node in walk(expression.tree) if isinstance(node, Call))
+    unknown = [name for name in called if name.lower() not in known]
     sentences = []
-    for name in expression.unknown_functions[:_MISSPELLINGS_TOLD]:
-        close = get_close_matches(name[:40].lower(), [*BUILTINS, "ifthenelse"], n=1, cutoff=0.7)
+    for name in unknown[:_MISSPELLINGS_TOLD]:
+        close = get_close_matches(name[:40].lower(), known, n=1, cutoff=0.7)
         advice = f"Did you mean {close[0]!r}?" if close else "See the list in docs/expressions.md."
         sentences.append(f"There is no function {name[:40]!r}, so calling it gives error. {advice}")
     return sentences

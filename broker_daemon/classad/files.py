@@ -7,7 +7,7 @@ from typing import Literal
 
 from .ad import ClassAd, from_tree, to_tree, unparse
 from .errors import ClassAdError, ClassAdLimitError, ClassAdSyntaxError, too_deep
-from .json_form import ad_from_json, ad_to_json
+from .json_form import ad_from_json, ad_to_json, escape_wrappers
 from .lexer import unescape
 from .parser import parse_ads, parse_tree
 from .printer import LongFormPrinter, quote_name
@@ -20,11 +20,15 @@ _NEW_FORM_START = re.compile(r"\s*+(?:[\[{]|//|/\*)")
 _HEADING = re.compile(r"(?:\s*+#[^\n]*+)+")
 _ASSIGNMENT = re.compile(r"\s*+(?:([A-Za-z_][\w.]*+)|'((?:[^'\\]|\\.)++)')\s*+=", re.ASCII)
 _NOT_SPACE = re.compile(r"\S")
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
 def read_ads(text: str) -> list[ClassAd]:
     """The ads in a file of any form. Raises ClassAdError."""
+    return list(iter_ads(text))
+
+
+def iter_ads(text: str) -> Iterator[ClassAd]:
+    """Like `read_ads`, but each ad is parsed only when it is reached."""
     text = text.removeprefix("\ufeff")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -32,17 +36,17 @@ def read_ads(text: str) -> list[ClassAd]:
     if heading := _HEADING.match(text):
         text = "\n" * heading[0].count("\n") + text[heading.end() :]
     if _JSON_START.match(text):
-        return list(_read_json(text))
+        return _read_json(text)
     if _NEW_FORM_START.match(text):
-        return [from_tree(node) for node in parse_ads(text)]
-    return list(_read_long_form(text))
+        return map(from_tree, parse_ads(text))
+    return _read_long_form(text)
 
 
 def write_ads(ads: Iterable[Mapping[str, Value]], form: Form = "long") -> str:
     """Text that `read_ads` and HTCondor both read."""
     if form == "json":
         text = json.dumps([ad_to_json(ad) for ad in ads], indent=2, ensure_ascii=False)
-        return _JSON_STRING.sub(_escape_wrapper, text) + "\n"
+        return escape_wrappers(text) + "\n"
     return "\n".join(_new_form(ad) if form == "new" else _long_form(ad) for ad in ads)
 
 
@@ -102,9 +106,3 @@ def _new_form(ad: Mapping[str, Value]) -> str:
     return (
         "[\n" + ";\n".join(f"  {quote_name(name)} = {unparse(value)}" for name, value in ad.items()) + "\n]\n"
     )
-
-
-def _escape_wrapper(string: re.Match[str]) -> str:
-    """HTCondor takes the wrapper for an expression only when its slashes are escaped."""
-    text = string[0]
-    return f'"\\{text[1:-2]}\\/"' if text.startswith('"/Expr(') and text.endswith(')/"') else text

@@ -18,6 +18,11 @@ def is_wrapped(text: str) -> bool:
     return text.startswith(_OPEN) and text.endswith(_CLOSE)
 
 
+def escape_wrappers(json_text: str) -> str:
+    """Escaped slashes mean nothing in JSON, but HTCondor knows an expression by them."""
+    return json_text.replace(f'"{_OPEN}', f'"\\{_OPEN}').replace(f'{_CLOSE}"', ')\\/"')
+
+
 def value_from_json(data: Any, depth: int = 0) -> Value:
     """What an ad stores for decoded JSON. Raises ClassAdError."""
     if depth >= MAX_DEPTH:

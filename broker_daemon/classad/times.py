@@ -40,9 +40,8 @@ def parse_abstime(text: str) -> Value:
     if date is None:
         return ERROR
     year, month, day, hours, minutes, seconds = (int(field or 0) for field in date.groups())
-    year, month = divmod(
-        year * 12 + (month - 1 if date[2] else 0), 12
-    )  # fields that are too large carry over
+    # Fields that are too large carry over.
+    year, month = divmod(year * 12 + (month - 1 if date[2] else 0), 12)
     if not 1 <= year <= 9999:
         return ERROR
     fields = (year, month + 1, day, hours, minutes, seconds)

@@ -1,9 +1,8 @@
 """The syntax tree. Nodes are immutable and compare by identity; `Expression(node)` compares by text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from .values import Value
 
@@ -105,28 +104,10 @@ def children(node: Node) -> tuple[Node, ...]:
     return ()
 
 
-def map_children(node: Node, change: Callable[[Node], Node]) -> Node:
-    """A copy of the node with `change` applied to each direct child."""
-    match node:
-        case Binary(_, left, right):
-            return replace(node, left=change(left), right=change(right))
-        case Logical(_, operands):
-            return replace(node, operands=tuple(map(change, operands)))
-        case Unary(_, operand):
-            return replace(node, operand=change(operand))
-        case Call(_, arguments):
-            return replace(node, arguments=tuple(map(change, arguments)))
-        case Conditional(condition, then, otherwise):
-            return replace(node, condition=change(condition), then=change(then), otherwise=change(otherwise))
-        case Select(Node() as base):
-            return replace(node, base=change(base))
-        case Subscript(base, index):
-            return replace(node, base=change(base), index=change(index))
-        case ListNode(items):
-            return replace(node, items=tuple(map(change, items)))
-        case AdNode(attributes):
-            return replace(node, attributes=tuple((name, change(child)) for name, child in attributes))
-    return node
+def branches(node: Node) -> tuple[Node, ...] | None:
+    """The condition and the two outcomes of `a ? b : c`, or of its other spelling, `ifThenElse(a, b, c)`."""
+    is_call = isinstance(node, Call) and node.name.lower() == "ifthenelse" and len(node.arguments) == 3
+    return children(node) if is_call or isinstance(node, Conditional) else None
 
 
 def levels(node: Node) -> Iterator[list[Node]]:

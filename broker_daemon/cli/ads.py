@@ -1,36 +1,25 @@
 """`broker ads`: publish and query ads."""
 
-import json
-import sys
 import time
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from broker_daemon import classad
-from broker_daemon.cli import output
+from broker_daemon.cli import ad_text, output
+from broker_daemon.cli.ad_text import Form
 from broker_daemon.cli.common import Json, run
-from broker_daemon.cli.evaluate import read_ad_file
 from broker_daemon.client.ads import AdCalls, PartlyPublished
 from broker_daemon.client.connection import Connection
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.spelling import counted, quoted
-from broker_daemon.model.units import format_duration
 from broker_daemon.protocol.ads import JsonAd, Updated
 
 app = typer.Typer(help="Publish and query ads.")
 
-_SUMMARY = ("MyType", "Name", "Machine", "HashName", "AuthenticatedIdentity", "LastHeardFrom")
 _REFUSALS_SHOWN = 20
-
-
-class Form(StrEnum):
-    LONG = "long"
-    NEW = "new"
-
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="Long form, new form or JSON; - reads stdin.")]
 Type = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="The MyType, such as Machine.")]
@@ -54,24 +43,21 @@ def list_ads(
     """List ads, of every type unless --type says which."""
     names = _names(attributes)
     ad_type = None if ad_type and ad_type.lower() == "any" else ad_type  # as HTCondor's tools have it
-    wanted = names if names or form or as_json or private else _SUMMARY
+    wanted = names if names or form or as_json or private else ad_text.SUMMARY
     ads = run(
         lambda site: AdCalls(site).ads(ad_type, where=where, attributes=wanted, limit=limit, private=private)
     )
     _note_misspellings(where)
     if as_json:
-        _print_json(ads)
+        ad_text.print_json(ads)
     elif not ads:
         output.note("No ads match." if where or ad_type else "There are no ads.")
     elif form or not wanted:
-        _print_ads(ads, form or Form.LONG)
+        ad_text.print_ads(ads, form or Form.LONG)
     elif names:
-        output.print_table(
-            names, ([_cell(ad.get(name.lower())) for name in names] for ad in map(_folded, ads))
-        )
+        ad_text.print_attributes(ads, names)
     else:
-        rows = sorted(_summary(_folded(ad), int(time.time())) for ad in ads)
-        output.print_table(("TYPE", "NAME", "PUBLISHER", "HEARD"), rows)
+        ad_text.print_summaries(ads)
 
 
 @app.command()
@@ -99,19 +85,19 @@ def show(
 
     ads = run(find)
     if not as_json:
-        _print_ads(ads, form)
+        ad_text.print_ads(ads, form)
     elif len(ads) > 1:
         raise BrokerError(f"{len(ads)} ads are named {quoted(name)}. Give --type, or use `broker ads list`.")
     else:
-        _print_json(ads[0])
+        ad_text.print_json(ads[0])
 
 
 @app.command()
 def publish(file: File, ad_type: Type = None, as_json: Json = False) -> None:
     """Insert or replace the ads of a file. --type overrides the MyType that they claim."""
-    ads = _read(file, None)
+    ads = [classad.ad_to_json(ad) for ad in _read(file, ad_type)]  # a syntax error must publish none
     try:
-        outcome = run(lambda site: AdCalls(site).publish_ads(ads, type=ad_type))
+        outcome = run(lambda site: AdCalls(site).publish_ads(ads))
     except PartlyPublished as partly:
         outcome = partly.outcome
     for refusal in outcome.refused[:_REFUSALS_SHOWN]:
@@ -136,7 +122,7 @@ def merge(
 
     What an admin merges into another's ad stays through updates and restarts, until it is set to undefined.
     """
-    ads = [_from_settings(source, settings, ad_type)] if settings else _read(Path(source), ad_type)
+    ads = [_from_settings(source, settings, ad_type)] if settings else list(_read(Path(source), ad_type))
 
     async def merge_all(site: Connection) -> list[str]:
         missed = []
@@ -227,13 +213,14 @@ def _clone_model(ad: classad.ClassAd, file: Path) -> classad.ClassAd:
     return ad
 
 
-def _read(file: Path, ad_type: str | None) -> list[classad.ClassAd]:
-    ads = read_ad_file(file)
-    if not ads:
+def _read(file: Path, ad_type: str | None) -> Iterator[classad.ClassAd]:
+    ad = None
+    for ad in ad_text.read_ad_file(file):
+        if ad_type:
+            ad["MyType"] = ad_type
+        yield ad
+    if ad is None:
         raise BrokerError(f'{file} holds no ad. Write lines such as Name = "a".')
-    for ad in ads if ad_type else ():
-        ad["MyType"] = ad_type
-    return ads
 
 
 def _from_settings(name: str, settings: list[str], ad_type: str | None) -> classad.ClassAd:
@@ -261,21 +248,6 @@ def _names(attributes: list[str] | None) -> list[str]:
     return ",".join(attributes or ()).replace(",", " ").split()
 
 
-def _folded(ad: JsonAd) -> JsonAd:
-    return {name.lower(): value for name, value in ad.items()}
-
-
-def _cell(data: object) -> str | None:
-    value = classad.value_from_json(data)
-    return value if value is None or isinstance(value, str) else classad.unparse(value)
-
-
-def _summary(ad: JsonAd, now_s: int) -> tuple[str, ...]:
-    name = _cell(ad.get("name") or ad.get("machine") or ad.get("hashname")) or output.NOTHING
-    age = format_duration(max(now_s - ad["lastheardfrom"], 0))
-    return ad["mytype"], name, ad["authenticatedidentity"], f"{age} ago"
-
-
 def _tally(outcome: Updated) -> str:
     counts = {
         "new": outcome.inserted,
@@ -285,15 +257,3 @@ def _tally(outcome: Updated) -> str:
     }
     details = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
     return f"Published {counted(outcome.inserted + outcome.replaced, 'ad')}: {details}."
-
-
-def _print_ads(ads: list[JsonAd], form: Form) -> None:
-    ordered = [dict(sorted(ad.items(), key=lambda item: item[0].lower())) for ad in ads]
-    text = classad.write_ads(map(classad.ad_from_json, ordered), "new" if form is Form.NEW else "long")
-    output.line(text.removesuffix("\n"))
-
-
-def _print_json(value: object) -> None:
-    """Escaped slashes mean nothing in JSON, but HTCondor knows an expression by them."""
-    text = json.dumps(value, indent=2 if sys.stdout.isatty() else None)
-    output.line(text.replace('"/Expr(', '"\\/Expr(').replace(')/"', ')\\/"'))

@@ -2,8 +2,8 @@
 
 import os
 import re
-import sys
 import time
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 
 from broker_daemon import classad
 from broker_daemon.cli import output
+from broker_daemon.cli.ad_text import read_ad_file
 from broker_daemon.cli.common import Json
 from broker_daemon.model.errors import BrokerError
 
@@ -73,23 +74,12 @@ def evaluate(
 evaluate.command_class = _TakesNegatives  # type: ignore[attr-defined]
 
 
-def read_ad_file(path: Path) -> list[classad.ClassAd]:
-    """The ads in a file of any form. The path `-` reads stdin."""
-    content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    try:
-        return classad.read_ads(content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise BrokerError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except classad.ClassAdError as error:
-        raise BrokerError(f"{path}: {error}") from None
-
-
 def _first_ad(path: Path | None) -> classad.ClassAd | None:
     if path is None:
         return None
-    ads = read_ad_file(path)
+    ads = list(islice(read_ad_file(path), 2))
     if not ads:
         output.note(f"{path} holds no attributes.")
     elif len(ads) > 1:
-        output.note(f"{path} holds {len(ads):,} ads; using the first.")
+        output.note(f"{path} holds several ads; using the first.")
     return ads[0] if ads else classad.ClassAd()

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import replace
 
 from broker_daemon.client.connection import Calls
+from broker_daemon.client.paging import pages
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.protocol import ads as wire
 from broker_daemon.protocol.ads import JsonAd, Merged, Query, Refusal, Remove, Updated
@@ -44,12 +44,10 @@ class AdCalls(Calls):
         """The ads of one type, or of all, for which the ClassAd expression `where` is true."""
         request = Query(type, name, where, tuple(attributes), limit, private)
         found: list[JsonAd] = []
-        while True:
-            page = await self.connection.call(wire.QUERY, request)
+        async for page in pages(self.connection, wire.QUERY, request):
             found += page.ads
-            if page.next_page is None:
-                return found
-            request = replace(request, page=page.next_page, limit=max(limit - len(found), 0))
+            request.limit = max(limit - len(found), 0)
+        return found
 
     async def publish_ads(
         self, ads: Mapping[str, Any] | Iterable[Mapping[str, Any]], *, type: str | None = None
@@ -96,13 +94,8 @@ class AdCalls(Calls):
         self, type: str = "Machine", *, name: str | None = None, where: str | None = None
     ) -> int:
         """Remove ads by name or by constraint, and return how many went."""
-        request, removed = Remove(type, name, where), 0
-        while True:
-            answer = await self.connection.call(wire.REMOVE, request)
-            removed += answer.removed
-            if answer.next_page is None:
-                return removed
-            request = replace(request, page=answer.next_page)
+        request = Remove(type, name, where)
+        return sum([page.removed async for page in pages(self.connection, wire.REMOVE, request)])
 
 
 def _retyped(ad: Mapping[str, Any], ad_type: str) -> JsonAd:
@@ -133,12 +126,19 @@ def _as_json(value: Any) -> Any:
 _encode = msgspec.json.Encoder(enc_hook=_as_json).encode
 
 
+def _with_odd_reals_spelt(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_odd_reals_spelt(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_odd_reals_spelt(item) for item in value]
+    return _as_json(value) if type(value) is float and not math.isfinite(value) else value
+
+
 def _encoded(ad: Mapping[str, Any]) -> bytes:
     try:
         text = _encode(ad)
-        if b"null" in text and type(ad) is dict:  # which is how JSON would lose infinity and NaN
-            odd = {name: v for name, v in ad.items() if type(v) is float and not math.isfinite(v)}
-            text = _encode(ad | _as_json(odd)) if odd else text
+        if b"null" in text and isinstance(ad, dict):  # which is how JSON would lose infinity and NaN
+            text = _encode(_with_odd_reals_spelt(ad))
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise BrokerError(f"The ad cannot be written as JSON: {error}") from None
     return text

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from broker_daemon.classad import Attributes, Expression, Value, evaluate_counting, tree
+from broker_daemon.classad import Attributes, Expression, Value, evaluate_counting, own_attribute
 from broker_daemon.collector.budget import STEPS_PER_REQUEST, Budget
 from broker_daemon.collector.job_ads import OVERRIDE, REQUEST, JobAd
-from broker_daemon.collector.sieve import WatchedJob
-from broker_daemon.collector.survey import Survey
+from broker_daemon.collector.survey import Survey, WatchedJob
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Resources
 
 _MAX_ASSETS = 64
@@ -28,7 +27,7 @@ def capacity_of(host: Attributes, now_s: int, budget: Budget) -> Resources:
     def own(key: str) -> Value:
         value = host.get(key, None)
         if isinstance(value, Expression) and budget.left > floor:
-            value, steps = evaluate_counting(_own(key), host, now_s=now_s)
+            value, steps = evaluate_counting(own_attribute(key), host, now_s=now_s)
             budget.left -= steps
         return value
 
@@ -54,7 +53,7 @@ def consumption(survey: Survey, job: JobAd, host: Attributes) -> Consumption | N
 
     def own(key: str, ad: Attributes = host, target: Attributes | None = None) -> Value:
         value = ad.get(key, None)
-        return survey.evaluate(_own(key), ad, target) if isinstance(value, Expression) else value
+        return survey.evaluate(own_attribute(key), ad, target) if isinstance(value, Expression) else value
 
     requested = [key.removeprefix(REQUEST) for key in job if key.startswith(REQUEST)]
     offered = _assets(own("machineresources"))
@@ -73,9 +72,9 @@ def consumption(survey: Survey, job: JobAd, host: Attributes) -> Consumption | N
         amounts[asset] = math.ceil(amount)
     weight = _weight(host, amounts, own)
     survey.budget.left -= 10 * len(assets) + len(job) // 8
-    return (
-        Consumption(tuple(amounts.items()), weight) if weight is not None and any(amounts.values()) else None
-    )
+    if weight is None or not any(amounts.values()):
+        return None
+    return Consumption(tuple(amounts.items()), weight)
 
 
 def _weight(host: Attributes, amounts: dict[str, int], own: Callable[..., Value]) -> float | None:
@@ -113,8 +112,3 @@ def _assets(listed: Value) -> tuple[str, ...]:
 def _listed_assets(listed: str) -> tuple[str, ...]:
     names = dict.fromkeys(listed.lower().replace(",", " ").split())
     return tuple([name for name in names if name != "swap"][:_MAX_ASSETS])
-
-
-@lru_cache(maxsize=256)
-def _own(key: str) -> Expression:
-    return Expression(tree.Attribute(key, "my"))

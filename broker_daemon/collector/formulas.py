@@ -42,11 +42,7 @@ def _operation(node: tree.Node) -> Callable[..., Value] | None:
             return BINARY[operator]
         case tree.Unary(operator):
             return UNARY[operator]
-        case tree.Conditional():
-            return _choose
-        case tree.Call(name, (_, _, _)) if name.lower() == "ifthenelse":
-            return _choose
-    return None
+    return _choose if tree.branches(node) else None
 
 
 def _choose(condition: Value, then: Value, otherwise: Value) -> Value:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import reduce
 from operator import and_
 
-from broker_daemon.classad import Expression, tree
+from broker_daemon.classad import Expression, own_attribute
 from broker_daemon.collector.budget import Budget
 from broker_daemon.collector.consumption import Consumption, consumption, has_policy
 from broker_daemon.collector.fleet import Fleet
@@ -17,7 +17,7 @@ from broker_daemon.model.needs import CPUS, MEMORY
 _BASE_STEPS = 300_000
 JOB_STEPS_PER_HOST = 100
 _POLICY_STEPS_PER_HOST = 1000
-_REQUIREMENTS = Expression(tree.Attribute("requirements", "my"))
+_REQUIREMENTS = own_attribute("requirements")
 
 Groups = dict[Consumption, int]  # hosts, by what the job consumes there
 

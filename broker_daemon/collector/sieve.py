@@ -11,7 +11,7 @@ from broker_daemon.classad.values import SCALARS, as_condition
 from broker_daemon.collector import formulas
 from broker_daemon.collector.ad import ABSENT, as_value
 from broker_daemon.collector.columns import COMPARISONS, NarrowColumn, Verdicts, is_plain
-from broker_daemon.collector.survey import FEW_ROWS, Survey
+from broker_daemon.collector.survey import FEW_ROWS, Survey, WatchedJob
 from broker_daemon.model.bitsets import lowest, members, set_of, union
 
 _MAX_DEPTH = 40  # deeper parts go to the evaluator whole
@@ -94,10 +94,8 @@ class Sieve:
                 return self._chain(operands, operator == "||", rows, place)
             case tree.Unary("!", operand):
                 return _negated(self._sift(operand, rows, place))
-            case tree.Conditional(condition, then, otherwise):
-                return self._choice(condition, then, otherwise, rows, place)
-            case tree.Call(name, (condition, then, otherwise)) if name.lower() == "ifthenelse":
-                return self._choice(condition, then, otherwise, rows, place)
+            case _ if parts := tree.branches(node):
+                return self._choice(parts, rows, place)
             case tree.Binary(operator, left, right) if operator in COMPARISONS:
                 return self._comparison(operator, left, right, rows, place)
             case tree.Attribute() if key := self._key_in_ad(node, place):
@@ -118,9 +116,8 @@ class Sieve:
         verdicts = Verdicts(rows & ~undefined, false, rows & undefined, unsure)
         return _negated(verdicts) if is_or else verdicts
 
-    def _choice(
-        self, condition: tree.Node, then: tree.Node, otherwise: tree.Node, rows: int, place: _Place
-    ) -> Verdicts:
+    def _choice(self, parts: tuple[tree.Node, ...], rows: int, place: _Place) -> Verdicts:
+        condition, then, otherwise = parts
         chosen = self._sift(condition, rows, place)
         branches = _joined(self._sift(then, chosen.true, place), self._sift(otherwise, chosen.false, place))
         return _joined(branches, chosen._replace(true=0, false=0))
@@ -132,9 +129,8 @@ class Sieve:
             key = self._key_in_ad(attribute, place)
             if key and (constant := self._constant(other, place)) is not _NOT_CONSTANT:
                 self._survey.read.add(key)
-                return self._survey.index.column(key, self._budget).compare(
-                    turned, constant, rows, self._budget
-                )
+                column = self._survey.index.column(key, self._budget)
+                return column.compare(turned, constant, rows, self._budget)
         return Verdicts(unsure=rows)
 
     def _unfold(self, key: str, rows: int, place: _Place) -> Verdicts:
@@ -182,7 +178,7 @@ class Sieve:
         expression = Expression(node)
 
         def condition(ad: Attributes) -> Value:
-            seen = Amended(ad, dict.fromkeys(place.inside)) if place.inside else ad
+            seen = _Amended(ad, dict.fromkeys(place.inside)) if place.inside else ad
             return as_condition(self._value(expression, seen, place.in_job))
 
         done, values = self._calculate(expression, rows, place)
@@ -226,7 +222,7 @@ class Sieve:
         return self._survey.evaluate(expression, my, target)
 
 
-class Amended:
+class _Amended:
     """An ad with some attributes replaced, while the ad itself stays as it is."""
 
     def __init__(self, ad: Attributes, changes: Mapping[str, Value]) -> None:
@@ -237,25 +233,9 @@ class Amended:
         return self._changes[key] if key in self._changes else self._ad.get(key, default)
 
 
-class WatchedJob:
-    """A job's ad that notes what is read from it."""
-
-    def __init__(self, job: Mapping[str, Value], survey: Survey) -> None:
-        self.read: set[str] = set()
-        self._job = job
-        self._survey = survey
-
-    def get(self, key: str, default: Any, /) -> Value:
-        if key not in self.read:
-            self.read.add(key)
-            self._survey.note(self._job.get(key))
-        return self._job.get(key, default)
-
-    def has(self, key: str) -> bool:
-        return self.get(key, _NOT_CONSTANT) is not _NOT_CONSTANT
-
-
 class _Probe:
+    """An empty ad that notes whether anything was asked of it."""
+
     was_read = False
 
     def get(self, key: str, default: Any, /) -> Value:

@@ -47,20 +47,20 @@ class Survey:
         groups: dict[R, int] = defaultdict(int)
         while rows and self.budget.left > 0:
             row = lowest(rows)
-            watched = _Watched(self.index.at(row), self)
+            watched = _WatchedAd(self.index.at(row), self)
             result = compute(watched)
-            alike, unmatched = self._alike(row, rows, watched)
+            alike, may_differ = self._alike(row, rows, watched)
             rows ^= alike
-            if unmatched:
+            if may_differ:
                 for other, found in self._one_by_one(alike, watched, result, compute).items():
                     groups[other] |= set_of(found)
             else:
                 groups[result] |= alike
         return groups
 
-    def _alike(self, row: int, rows: int, watched: "_Watched") -> tuple[int, bool]:
+    def _alike(self, row: int, rows: int, watched: "_WatchedAd") -> tuple[int, bool]:
         """The rows that may agree with this one, and whether the index could not tell for certain."""
-        unmatched = False
+        may_differ = False
         for key in watched.values:
             if rows.bit_count() <= FEW_ROWS or self.budget.left <= 0:
                 return rows, True
@@ -69,11 +69,11 @@ class Survey:
             if isinstance(column, NarrowColumn):
                 rows &= column.rows_with(column.codes[row], self.budget)
             else:
-                unmatched = True
-        return rows, unmatched
+                may_differ = True
+        return rows, may_differ
 
     def _one_by_one(
-        self, rows: int, first: "_Watched", first_result: R, compute: Callable[[Attributes], R]
+        self, rows: int, first: "_WatchedAd", first_result: R, compute: Callable[[Attributes], R]
     ) -> dict[R, list[int]]:
         keys = list(first.values)
         results = {_signature(first.ad, keys): first_result}
@@ -85,7 +85,7 @@ class Survey:
             if signature not in results:
                 if self.budget.left <= 0:
                     break
-                watched = _Watched(ad, self)
+                watched = _WatchedAd(ad, self)
                 result = compute(watched)
                 if more := watched.values.keys() - keys:
                     keys += more
@@ -102,7 +102,25 @@ def _signature(ad: Ad, keys: list[str]) -> Hashable:
     return (ad.shape, *map(ad.stored, keys))  # the shape fixes each value's type
 
 
-class _Watched:
+class WatchedJob:
+    """A job's ad that notes what is read from it."""
+
+    def __init__(self, job: Mapping[str, Value], survey: Survey) -> None:
+        self.read: set[str] = set()
+        self._job = job
+        self._survey = survey
+
+    def get(self, key: str, default: Any, /) -> Value:
+        if key not in self.read:
+            self.read.add(key)
+            self._survey.note(self._job.get(key))
+        return self._job.get(key, default)
+
+    def has(self, key: str) -> bool:
+        return self.get(key, ABSENT) is not ABSENT
+
+
+class _WatchedAd:
     """An ad that notes what is read from it."""
 
     __slots__ = ("_survey", "ad", "values")

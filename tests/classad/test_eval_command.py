@@ -31,7 +31,7 @@ def test_reads_both_ads_in_any_form(broker_eval, tmp_path):
         "Fits", "--ad", tmp_path / "job", f"--target={tmp_path}/hosts", "-TARGET.cpus"
     )
     assert (code, out) == (0, "true\n-4\n")
-    assert "holds 2 ads; using the first" in err
+    assert "holds several ads; using the first" in err
 
 
 def test_prints_json(broker_eval):

@@ -72,6 +72,8 @@ def test_the_client_batches_resends_what_was_put_off_and_pages(site):
         assert raised.value.outcome.inserted == 5999
         assert len({ad["Name"] for ad in client.ads("Bulk", limit=5500)}) == 5500
         client.publish_ads({"MyType": "Bulk", "Name": "odd", "X": float("inf"), "Y": classad.parse("X > 1")})
+        client.merge_ad({"MyType": "Bulk", "Name": "odd", "Nested": [{"Z": float("inf")}]})
+        assert client.ads("Bulk", where="Nested[0].Z == X", attributes=["Name"]) == [{"Name": "odd"}]
         assert client.ads("Bulk", where="Y is true", attributes=["Name"]) == [{"Name": "odd"}]
         assert client.remove_ads("Bulk", where="true") == 6000
 
