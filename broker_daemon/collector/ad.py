@@ -28,6 +28,8 @@ STAMPS = (
     "UpdatesLost",
 )
 Stamps: TypeAlias = tuple[str, str, int, int, int, int]
+_PUBLISHER, _HEARD = (STAMPS.index(name) - len(STAMPS) for name in ("AuthenticatedIdentity", "LastHeardFrom"))
+FIRST_COUNTER = STAMPS.index("UpdatesTotal") - len(STAMPS)  # like those two, counted from the end
 
 # HTCondor's daemons put these secrets in their ads, and rely on the collector not to show them.
 _SECRETS = {PRIVATE_AD.lower(), "capability", "childclaimids", "claimid", "claimidlist", "claimids"}
@@ -60,8 +62,12 @@ class Ad(Struct, gc=False, eq=False):
 
     @property
     def publisher(self) -> str:
-        login: str = self.values[-5]
+        login: str = self.values[_PUBLISHER]
         return login
+
+    @property
+    def heard_s(self) -> int:
+        return int(self.values[_HEARD])
 
     @property
     def stamps(self) -> Stamps:

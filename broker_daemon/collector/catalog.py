@@ -72,6 +72,7 @@ class Catalog:
             self.remove(machines, row, for_good=True)
         if (row := self.last_host_ads.rows_by_key.get(name)) is not None:
             self.last_host_ads.remove(row)
+            self._urgent_pages[self.last_host_ads, row // ROWS_PER_PAGE] = None
         self.set_overlay(MACHINE, name, {})
 
     def set_overlay(self, ad_type: AdType, key: Key, overlay: JsonAd) -> None:

@@ -61,7 +61,7 @@ class Fleet:
         keys = None if old is None else ad.differences(old)
         is_computed = type(ad.stored(CPUS)) is str or type(ad.stored(MEMORY)) is str
         if keys is None or is_computed or not keys.isdisjoint(_SIZE_KEYS):
-            capacity = capacity_of(ad, ad.stamps[2], Budget())
+            capacity = capacity_of(ad, ad.heard_s, Budget())
             size = (capacity.get(MEMORY, 0), capacity[CPUS]) if CPUS in capacity else (0, 1)
             if size != self.shares.size_of(number):
                 self._resize(number, size)

@@ -81,6 +81,8 @@ class Index:
 
     def _cells(self, key: str) -> list[Stored]:
         positions = {shape: shape.positions.get(key) for shape in self._shapes}
+        if len(set(positions.values())) == 1 and (at := next(iter(positions.values()))) is not None:
+            return [ABSENT if ad is None else ad.values[at] for ad in self.ads]  # as among like hosts
         return [
             ABSENT if ad is None or (at := positions[ad.shape]) is None else ad.values[at] for ad in self.ads
         ]

@@ -1,31 +1,23 @@
-"""The rules of updates and merges: who may publish what, and which update is the newer."""
+"""The rules of updates and merges: who may publish what, and what becomes of it."""
 
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from broker_daemon.classad import (
-    Expression,
-    evaluate,
-    evaluate_counting,
-    is_true,
-    parse,
-    tree,
-)
-from broker_daemon.collector.ad import ABSENT, STAMPS, Ad, Shape, Stamps
+from broker_daemon.classad import Expression, evaluate, evaluate_counting, is_true, parse, tree
+from broker_daemon.collector.ad import ABSENT, FIRST_COUNTER, STAMPS, Ad, Stamps
 from broker_daemon.collector.budget import Budget
 from broker_daemon.collector.catalog import Catalog, is_schedulable
 from broker_daemon.collector.kinds import AdType, Key, describe, identify
 from broker_daemon.collector.private import split_secrets
+from broker_daemon.collector.sequences import LATE, NUMBER, START, Position, Sequences, position_of
 from broker_daemon.collector.settings import MAX_LIFETIME_S, CollectorSettings
 from broker_daemon.collector.table import Table
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.protocol.ads import MAX_AD_BYTES, JsonAd, Merged
 
 _MAX_TYPES = 1000
-_MAX_SUPERSEDED = 8  # earlier start times remembered for one ad
-_START, _SEQUENCE = "daemonstarttime", "updatesequencenumber"
 _NEVER_MERGED = frozenset({"targettype", *map(str.lower, STAMPS)})
 
 
@@ -52,7 +44,7 @@ class Intake:
         self._sharing = catalog.sharing
         self._settings = settings
         self._requirements = None if settings.requirements is None else parse(settings.requirements)
-        self._superseded: dict[tuple[str, Key], tuple[int, ...]] = {}  # start times, oldest entry first
+        self._sequences = Sequences(settings.max_ads)
 
     def update(self, sender: Sender, data: JsonAd, size: int) -> Outcome:
         """Insert or replace one ad. A BrokerError changes nothing."""
@@ -62,9 +54,11 @@ class Intake:
         old = held if held is not None and held.publisher == sender.login else None
         if old is None:
             self._check_may_insert(sender, ad_type, key, held)
-        lost = None if old is None else self._lost_before(ad_type, key, old, _sequence(shape, sent))
+        lost = (
+            None if old is None else self._sequences.lost_before(ad_type, key, old, position_of(shape, sent))
+        )
         stamps = _next_stamps(table.type if table else ad_type, sender, old, lost)
-        if table and old is not None and lost is not None and lost < 0:
+        if table and old is not None and lost == LATE:
             self._count_late(table, key, old, stamps)
             return Outcome.LATE
         if self._catalog.overlays and (overlay := self._catalog.overlays.get((ad_type.name.lower(), key))):
@@ -91,7 +85,7 @@ class Intake:
             return Merged(found=False)
         changes = {name: value for name, value in data.items() if name.lower() not in _NEVER_MERGED}
         if old.publisher == sender.login:
-            return self._merge_own(sender, table, key, changes, _sequence(shape, sent, old))
+            return self._merge_own(sender, table, key, changes, position_of(shape, sent, old))
         if not sender.is_admin:
             if is_schedulable(ad_type, key, sender.login):
                 return Merged(found=False)  # so the host sends its whole ad, which displaces this one
@@ -100,14 +94,15 @@ class Intake:
         return Merged(found=True)
 
     def _merge_own(
-        self, sender: Sender, table: Table, key: Key, changes: JsonAd, sequence: tuple[Any, Any]
+        self, sender: Sender, table: Table, key: Key, changes: JsonAd, position: Position
     ) -> Merged:
         row = table.rows_by_key[key]
         old = table.index.at(row)
-        lost = self._lost_before(table.type, key, old, sequence)
-        renews = type(sequence[1]) is int
+        lost = self._sequences.lost_before(table.type, key, old, position)
+        start, number = position
+        renews = type(number) is int
         stamps = _next_stamps(table.type, sender, old, lost) if renews else old.stamps
-        if lost is not None and lost < 0:
+        if lost == LATE:
             self._count_late(table, key, old, stamps)
             return Merged(found=True, late=True)
         overlay = self._catalog.overlays.get((table.type.name.lower(), key), {})
@@ -115,12 +110,12 @@ class Intake:
         deadline_s = sender.now_s + self._lifetime_s(ad) if renews else table.deadlines_s[row]
         self._store(table, key, ad, old, deadline_s)
         self.lost_updates += lost or 0
-        return Merged(found=True, gap=renews and (bool(lost) or sequence[0] != old.stored(_START)))
+        return Merged(found=True, gap=renews and (bool(lost) or start != old.stored(START)))
 
     def _merge_overlay(self, sender: Sender, table: Table, key: Key, changes: JsonAd) -> None:
         row = table.rows_by_key[key]
         old = table.index.at(row)
-        changes = {name: value for name, value in changes.items() if name.lower() not in (_START, _SEQUENCE)}
+        changes = {name: value for name, value in changes.items() if name.lower() not in (START, NUMBER)}
         ad = self._merged(sender, table.type, old, changes, old.stamps)
         overlay = _overwritten(self._catalog.overlays.get((table.type.name.lower(), key), {}), changes)
         kept = {name: value for name, value in overlay.items() if value is not None}
@@ -146,9 +141,8 @@ class Intake:
         if shape.has_secrets:
             data, private = split_secrets(data, sender.budget)
             shape = self._sharing.shape_of(data)
-        return Ad(
-            shape, self._sharing.values(shape, [*data.values(), *stamps], old, sender.budget), size, private
-        )
+        values = self._sharing.values(shape, [*data.values(), *stamps], old, sender.budget)
+        return Ad(shape, values, size, private)
 
     def _find(self, ad_type: AdType, key: Key, now_s: int) -> tuple[Table | None, Ad | None]:
         table = self._catalog.tables.get(ad_type.name.lower())
@@ -197,28 +191,13 @@ class Intake:
                 self._catalog.remove(table, row)
 
     def _store(self, table: Table, key: Key, ad: Ad, old: Ad | None, deadline_s: int) -> None:
-        if old is not None and type(start := old.stored(_START)) is int and start != ad.stored(_START):
-            place = (table.type.name.lower(), key)
-            self._superseded[place] = (*self._superseded.pop(place, ()), start)[-_MAX_SUPERSEDED:]
-            if len(self._superseded) > self._settings.max_ads:
-                self._superseded.clear()  # most are of ads long gone
+        if old is not None:
+            self._sequences.note_replacement(table.type, key, old, ad)
         self._catalog.put(table, key, ad, deadline_s, old)
-
-    def _lost_before(self, ad_type: AdType, key: Key, old: Ad, sequence: tuple[Any, Any]) -> int | None:
-        """How many updates were missed before this one: -1 if it is late, None if it is not sequenced."""
-        start, number = sequence
-        if type(start) is not int or type(number) is not int:
-            return None
-        old_start, old_number = old.stored(_START), old.stored(_SEQUENCE)
-        if type(old_start) is not int or type(old_number) is not int:
-            return None
-        if start != old_start:
-            return -1 if start in self._superseded.get((ad_type.name.lower(), key), ()) else 0
-        return max(number - old_number - 1, -1)
 
     def _count_late(self, table: Table, key: Key, old: Ad, stamps: Stamps) -> None:
         """A late update moves the three counters and nothing else."""
-        counted = Ad(old.shape, (*old.values[:-3], *stamps[-3:]), old.size, old.private)
+        counted = Ad(old.shape, old.values[:FIRST_COUNTER] + stamps[FIRST_COUNTER:], old.size, old.private)
         self._catalog.put(table, key, counted, table.deadlines_s[table.rows_by_key[key]], old)
 
     def _lifetime_s(self, ad: Ad) -> int:
@@ -250,17 +229,10 @@ def _checked_size(text: bytes) -> bytes:
     return text
 
 
-def _sequence(shape: Shape, sent: list[Any], merged_into: Ad | None = None) -> tuple[Any, Any]:
-    """The start time and sequence number. A merge need not repeat the start time."""
-    start, number = shape.positions.get(_START), shape.positions.get(_SEQUENCE)
-    unchanged = None if merged_into is None else merged_into.stored(_START)
-    return unchanged if start is None else sent[start], None if number is None else sent[number]
-
-
 def _next_stamps(ad_type: AdType, sender: Sender, old: Ad | None, lost: int | None) -> Stamps:
-    total, sequenced, all_lost = (0, 0, 0) if old is None else old.values[-3:]
+    total, sequenced, all_lost = (0, 0, 0) if old is None else old.values[FIRST_COUNTER:]
     if lost is not None:
-        sequenced, all_lost = sequenced + 1, min(all_lost + abs(lost), 2**62)
+        sequenced, all_lost = sequenced + 1, min(all_lost + (1 if lost == LATE else lost), 2**62)
     return ad_type.name, sender.login, sender.now_s, total + 1, sequenced, all_lost
 
 

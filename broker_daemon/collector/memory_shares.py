@@ -33,9 +33,8 @@ class MemoryShares:
         if old is not None and not self._hosts[old]:
             del self._hosts[old]
         self._groups = None
-        return (is_new or len(self._hosts) < sizes_before) and max(
-            sizes_before, len(self._hosts)
-        ) > _MOST_EXACT_SIZES
+        sizes_changed = is_new or len(self._hosts) < sizes_before
+        return sizes_changed and max(sizes_before, len(self._hosts)) > _MOST_EXACT_SIZES
 
     def size_of(self, number: int) -> Size | None:
         return self._sizes.get(number)

@@ -195,6 +195,9 @@ def test_a_host_is_remembered_after_its_ad_expires_until_it_is_forgotten():
     site.matcher.remove_host(0)
     site.service.forget_host("n1", site.now_ms)
     assert site.matches(require='Rack == "r1"') == site.service.host_attributes("n1", ["Rack"]) == {}
+    site.update({"Name": "other"})  # it commits what is urgent
+    site.restart(crash=True)
+    assert site.service.host_attributes("n1", ["Rack"]) == {}
 
 
 def test_analysis_partition_and_filters():
