@@ -154,11 +154,22 @@ class ListJobs(JobFilter):
     newest_first: bool = False
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = MAX_PAGE
     page: str | None = None  # `next_page` of the answer before
+    outlines: bool = False
+
+
+class JobOutline(Answer, omit_defaults=True, gc=False):
+    """What a listing can add to a job's status."""
+
+    priority: int = 0
+    max_running: int | None = None
+    fewest_hosts: int = 1
+    account: str | None = None  # the attribute Account; only for the owner and admins
 
 
 class JobPage(Answer):
     jobs: list[JobStatus]
     next_page: str | None = None
+    outlines: dict[str, JobOutline] = {}  # by the id of a job or whole array; none that has only defaults
 
 
 class OneJob(Message):
