@@ -10,38 +10,34 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
-from zlib import crc32
+from typing import TYPE_CHECKING
 
 from broker_daemon.bus import Bus
 from broker_daemon.bus.service import notify
-from broker_daemon.config.callers import Callers, authorise
+from broker_daemon.config.callers import Callers
 from broker_daemon.config.daemon import DaemonConfig
-from broker_daemon.core.events import Effects, Request, Turn
+from broker_daemon.core.events import Turn
 from broker_daemon.core.site import Site
 from broker_daemon.daemon.clock import ListeningClock, now_ms
 from broker_daemon.daemon.garbage import GarbagePacer
 from broker_daemon.daemon.inbox import Inbox
-from broker_daemon.daemon.outbox import Address, Outbox
+from broker_daemon.daemon.opening import open_requests
+from broker_daemon.daemon.outbox import Outbox
 from broker_daemon.daemon.overview import Activity, Watch
 from broker_daemon.daemon.peers import PeerLinks, peer_logins
-from broker_daemon.daemon.ranges import check_ranges
+from broker_daemon.daemon.publishing import Publisher
 from broker_daemon.daemon.reads import Reads
 from broker_daemon.daemon.storage import Storage
 from broker_daemon.model.errors import BrokerError
-from broker_daemon.model.principals import Caller, Kind, Principal
-from broker_daemon.protocol.catalog import QUIET
-from broker_daemon.protocol.envelope import Operation
-from broker_daemon.protocol.jobs import ENDED_CHANNEL, MAX_IDS, JobStatus
-from broker_daemon.protocol.peers import FromOrigin
 from broker_daemon.protocol.topics import from_topic
 from broker_daemon.store.database import Store
 
 if TYPE_CHECKING:
     from broker_daemon.daemon.metrics import Metrics
 
+_TIDYING_PAUSE_MS = 20
+
 log = logging.getLogger(__name__)
-Read = tuple[Address, Caller, Operation[Any, Any], Any]
 
 
 class Daemon:
@@ -63,6 +59,7 @@ class Daemon:
         self._peers = PeerLinks(site_name, self._inbox.receive, self._on_return)
         self.watch = Watch(store, lambda: self.site)
         self._reads = Reads(store, self.outbox, lambda: self.site, self.watch, self._peers)
+        self._publisher = Publisher(self.outbox, self._peers, store.lookups, self._reads)
         self._garbage = GarbagePacer()
         self.metrics: Metrics | None = None
         self.turned_at = time.monotonic()
@@ -154,81 +151,33 @@ class Daemon:
         timer.cancel()
 
     async def _turn(self) -> int:
+        """Returns when the next is due, if nothing arrives."""
         self._woken.clear()
         cpu_began_s = time.thread_time()
-        addresses, requests, reads = self._take_requests()
-        history = self._lookups.history_for(requests, self.site.recalls)
-        turn = Turn(now_ms(), self._clock.read_ms(), requests, history, self._reconnected)
+        opened = open_requests(self._inbox.take(), self._callers, self._reads.handlers, self.outbox)
+        history = self._lookups.history_for(opened.requests, self.site.recalls)
+        turn = Turn(now_ms(), self._clock.read_ms(), opened.requests, history, self._reconnected)
         self._reconnected = False
+
         first_attempt_id, began = self.site.state.counters.next_attempt_id, time.monotonic()
         answers = self.site.begin_turn(turn)
         answered = time.monotonic()
         effects = self.site.end_turn(answers)
         planned, worked_s = time.monotonic(), time.thread_time() - cpu_began_s
+
         has_written = await self._storage.commit(effects.changes)
-        self.turned_at = time.monotonic()
-        cpu_began_s = time.thread_time()
-        self._publish(addresses, effects)
-        for read in reads:
+
+        self.turned_at, cpu_began_s = time.monotonic(), time.thread_time()
+        self._publisher.publish(effects, opened.addresses)
+        for read in opened.reads:
             self._reads.serve(*read)
         self._inbox.note_work(worked_s + time.thread_time() - cpu_began_s)
+
         activity = Activity.of(self.site, effects, first_attempt_id)
         if self.metrics:
             commit_s = self.turned_at - planned if has_written else None
-            self.metrics.note_turn(
-                activity, len(requests) + len(reads), answered - began, planned - answered, commit_s
-            )
+            requests = len(opened.requests) + len(opened.reads)
+            self.metrics.note_turn(activity, requests, answered - began, planned - answered, commit_s)
         await self.watch.note(activity)
         is_tidy = await self._storage.tidy(self.site, self.config.keep_history_ms)
-        return effects.wake_ms if is_tidy else min(effects.wake_ms, turn.now_ms + 20)
-
-    def _take_requests(self) -> tuple[list[Address], list[Request], list[Read]]:
-        addresses: list[Address] = []
-        requests: list[Request] = []
-        reads: list[Read] = []
-        for address, operation, payload, _ in self._inbox.take():
-            caller = self._callers.identify(address.principal)
-            try:
-                authorise(caller, operation)
-                body = operation.decode(payload)
-                check_ranges(body)
-            except BrokerError as error:
-                self.outbox.refuse(address, error)
-                continue
-            if operation in self._reads.handlers:
-                reads.append((address, caller, operation, body))
-            else:
-                fingerprint = crc32(payload, crc32(operation.name.encode())) if operation.once else 0
-                addresses.append(address)
-                requests.append(Request(caller, operation, body, address.id, fingerprint))
-        return addresses, requests, reads
-
-    def _publish(self, addresses: list[Address], effects: Effects) -> None:
-        for receiver, channel, message in effects.messages:
-            self._lookups.attach(message)
-            if isinstance(message, FromOrigin):
-                self._peers.ask(receiver.name, message)
-            else:
-                self.outbox.send(receiver, channel, message)
-        for address, (request, result, error) in zip(addresses, effects.answers, strict=True):
-            if error:
-                self.outbox.refuse(address, error)
-            elif address.client or request.operation not in QUIET or getattr(result, "refused", None):
-                self.outbox.reply(address, result)
-        self._reads.waits.notice(effects.changes.jobs)
-        self._announce_ends(effects)
-        for notice in effects.notices:
-            log.info("%s", notice)
-
-    def _announce_ends(self, effects: Effects) -> None:
-        queries = self._reads.queries
-        by_owner: dict[Principal, list[JobStatus]] = {}
-        for job in effects.ended:
-            if job.spec.notify:
-                owner = Principal(Kind.USER, job.owner)
-                by_owner.setdefault(owner, []).append(
-                    queries.status(queries.viewer(Caller(owner)), job, None)
-                )
-        for owner, statuses in by_owner.items():
-            for first in range(0, len(statuses), MAX_IDS):
-                self.outbox.send(owner, ENDED_CHANNEL, statuses[first : first + MAX_IDS])
+        return effects.wake_ms if is_tidy else min(effects.wake_ms, turn.now_ms + _TIDYING_PAUSE_MS)
