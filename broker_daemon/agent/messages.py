@@ -1,4 +1,4 @@
-"""What the agent, the keeper and the shepherds say to each other.
+"""What the agent and the keeper say to each other.
 
 A keeper outlives an upgrade of its agent, so new fields need defaults.
 """
@@ -6,8 +6,6 @@ A keeper outlives an upgrade of its agent, so new fields need defaults.
 from msgspec import Struct
 
 from broker_daemon.core.host.inventory import Inventory
-from broker_daemon.model.jobs import Outcome
-from broker_daemon.protocol.agents import RelayedCall, Start
 
 
 class Tagged(Struct, tag=True, omit_defaults=True, gc=False):
@@ -95,44 +93,3 @@ class Confinement(Struct, frozen=True, gc=False):
     cores: tuple[int, ...] = ()
     gpus: tuple[str, ...] = ()
     memory_limit_mb: int = 0  # 0 is none
-
-
-class Run(Tagged):
-    start: Start
-    environment: bytes | None  # JSON; left out if it is that of the shepherd's last attempt
-    script: bytes | None
-
-
-class Interrupt(Tagged):
-    why: str | None
-
-
-class Finish(Tagged):
-    """Kill all that is left."""
-
-
-class Deliver(Tagged):
-    number: int
-    to_steps: bool
-
-
-class Serve(Tagged):
-    call: RelayedCall
-
-
-ToShepherd = Run | Interrupt | Finish | Deliver | Serve
-
-
-class Ended(Tagged):
-    outcome: Outcome
-    host_fault: bool = False
-    finished_first: bool = False
-    reusable: bool = False
-
-
-class Served(Tagged):
-    token: str
-    payload: bytes  # a `CallResult`
-
-
-FromShepherd = Ended | Served

@@ -56,8 +56,8 @@ class KeeperProcess:
                 time.sleep(0.1)
         self._listener.close()
         self._journal.sync()
-        remains.wait_until(keeper.flock.disband)
-        if cgroups := keeper.flock.surroundings.cgroups:
+        remains.wait_until(keeper.shepherds.disband)
+        if cgroups := keeper.shepherds.surroundings.cgroups:
             cgroups.remove()
         self._journal.close()
 
@@ -98,7 +98,7 @@ class KeeperProcess:
         )
         keeper = Keeper(surroundings, journal, self._poller, self._tell_agent)
         if lost:
-            keeper.flock.remove_folders(tmpdir_prefix(journal.earlier_name))
+            keeper.shepherds.remove_folders(tmpdir_prefix(journal.earlier_name))
         return keeper
 
 

@@ -10,7 +10,8 @@ from broker_daemon.agent import messages
 from broker_daemon.agent.channel import Poller
 from broker_daemon.agent.keeper.journal import JournalFile
 from broker_daemon.agent.keeper.runner import Runner
-from broker_daemon.agent.messages import Ended, Outgoing, ToAgent, ToKeeper
+from broker_daemon.agent.messages import Outgoing, ToAgent, ToKeeper
+from broker_daemon.agent.shepherd.messages import Deliver, Ended, Interrupt
 from broker_daemon.agent.shepherd.surroundings import Surroundings
 from broker_daemon.core.host import events
 from broker_daemon.core.host.machine import Host
@@ -43,7 +44,7 @@ class Keeper:
         self.host = Host(setup.host, journal.name, setup.inventory, [journal.past], boot_clock_ms())
         self._journal, self._tell_agent = journal, tell_agent
         self._runner = Runner(surroundings, poller, self._on_ended, self._on_result)
-        self.flock = self._runner.flock
+        self.shepherds = self._runner.shepherds
         self._tended_ms = 0
 
     def keep_time(self) -> float:
@@ -51,14 +52,14 @@ class Keeper:
         now_ms = boot_clock_ms()
         if now_ms >= self._next_tending_ms():
             self._tended_ms = now_ms
-            self.flock.tend()
+            self.shepherds.tend()
             self._journal.compact_if_due(self.host.snapshot)
         if now_ms >= self.host.wake_ms:
             self._handle(events.Tick(now_ms))
         return max(min(self.host.wake_ms, self._next_tending_ms()) - now_ms, 0) / 1000
 
     def _next_tending_ms(self) -> int:
-        return self._tended_ms + (CLEAR_UP_EVERY_MS if self.flock.is_clearing_up else TEND_EVERY_MS)
+        return self._tended_ms + (CLEAR_UP_EVERY_MS if self.shepherds.is_clearing_up else TEND_EVERY_MS)
 
     def on_agent_message(self, message: ToKeeper) -> None:
         now_ms = boot_clock_ms()
@@ -80,9 +81,9 @@ class Keeper:
                 self._on_setup(message, now_ms)
 
     def _on_setup(self, setup: messages.Setup, now_ms: int) -> None:
-        surroundings = self.flock.surroundings
+        surroundings = self.shepherds.surroundings
         if setup != surroundings.setup and setup.host == self.host.name:
-            self.flock.renew(msgspec.structs.replace(surroundings, setup=setup))
+            self.shepherds.renew(msgspec.structs.replace(surroundings, setup=setup))
             self._handle(events.InventoryChanged(now_ms, setup.inventory))
         cgroups = surroundings.cgroups
         self._tell_agent(messages.Welcome(self.host.name, cgroups.label if cgroups else "watching"))
@@ -148,6 +149,6 @@ class Keeper:
             case events.Kill():
                 self._runner.kill(effect)
             case events.Terminate():
-                self._runner.tell(effect.attempt, messages.Interrupt(effect.why))
+                self._runner.tell(effect.attempt, Interrupt(effect.why))
             case events.SendSignal():
-                self._runner.tell(effect.attempt, messages.Deliver(effect.number, effect.to_steps))
+                self._runner.tell(effect.attempt, Deliver(effect.number, effect.to_steps))

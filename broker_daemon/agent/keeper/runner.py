@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from broker_daemon.agent import processes
 from broker_daemon.agent.channel import Poller
-from broker_daemon.agent.keeper.flock import Flock, Shepherd
-from broker_daemon.agent.messages import (
-    Confinement,
+from broker_daemon.agent.keeper.pool import Shepherd, ShepherdPool
+from broker_daemon.agent.messages import Confinement
+from broker_daemon.agent.results import call_result
+from broker_daemon.agent.shepherd.messages import (
     Ended,
     Finish,
     FromShepherd,
@@ -17,7 +18,6 @@ from broker_daemon.agent.messages import (
     Served,
     ToShepherd,
 )
-from broker_daemon.agent.results import call_result
 from broker_daemon.agent.shepherd.surroundings import Surroundings
 from broker_daemon.core.host.events import Kill, Spawn
 from broker_daemon.model.errors import BrokerError, Code
@@ -40,7 +40,7 @@ class Runner:
         on_ended: Callable[[int, Ended], None],
         on_result: Callable[[bytes], None],
     ) -> None:
-        self.flock = Flock(surroundings, poller, self._on_message, self._on_gone)
+        self.shepherds = ShepherdPool(surroundings, poller, self._on_message, self._on_gone)
         self._on_ended, self._on_result = on_ended, on_result
         self._by_attempt: dict[int, Shepherd] = {}
         self._readers: set[Shepherd] = set()
@@ -49,7 +49,7 @@ class Runner:
         """Raises OSError if the host cannot."""
         start, launch, attached = spawn.start, spawn.start.launch, spawn.attachments
         limit_mb = spawn.memory_mb if start.enforce_memory else 0
-        shepherd = self.flock.take(Confinement(start.user, True, spawn.cores, spawn.gpus, limit_mb))
+        shepherd = self.shepherds.take(Confinement(start.user, True, spawn.cores, spawn.gpus, limit_mb))
         environment = script = None
         if (
             launch.environment
@@ -74,7 +74,7 @@ class Runner:
         if shepherd is None or shepherd.is_reaped:
             return
         if kill.urgent:
-            self.flock.kill(shepherd)
+            self.shepherds.kill(shepherd)
         else:
             shepherd.channel.send(Finish())
             processes.signal_all(processes.descendants(shepherd.pid))
@@ -94,7 +94,7 @@ class Runner:
         if sum(reader.confinement.user == user for reader in self._readers) >= MAX_READS_PER_USER:
             raise BrokerError("The host is busy reading your other output. Try again.", Code.BUSY)
         try:
-            reader = self.flock.take(Confinement(user, runs_jobs=False))
+            reader = self.shepherds.take(Confinement(user, runs_jobs=False))
         except OSError as error:
             raise BrokerError(f"The host cannot start a process: {error.strerror}.", Code.FAILED) from None
         reader.kill_at = time.monotonic() + READ_PATIENCE_S
@@ -117,9 +117,9 @@ class Runner:
         elif shepherd.attempt is not None:
             attempt = self._release(shepherd)
             if message.reusable and shepherd.kill_at is None and shepherd.channel.is_open:
-                self.flock.put_back(shepherd)
+                self.shepherds.put_back(shepherd)
             else:
-                self.flock.dismiss(shepherd)
+                self.shepherds.dismiss(shepherd)
             self._on_ended(attempt, message)
 
     def _on_served(self, shepherd: Shepherd, served: Served) -> None:
@@ -130,7 +130,7 @@ class Runner:
         if shepherd in self._readers:
             self._readers.remove(shepherd)
             shepherd.kill_at = None
-            self.flock.put_back(shepherd)
+            self.shepherds.put_back(shepherd)
 
     def _on_gone(self, shepherd: Shepherd) -> None:
         if shepherd in self._readers:

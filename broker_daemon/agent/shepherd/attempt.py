@@ -12,13 +12,14 @@ from msgspec import Struct
 from broker_daemon.agent import processes
 from broker_daemon.agent.cgroups import MemoryGauge
 from broker_daemon.agent.channel import Poller
-from broker_daemon.agent.messages import Ended, Run, Setup
+from broker_daemon.agent.messages import Setup
 from broker_daemon.agent.shepherd import launch
 from broker_daemon.agent.shepherd.account import Account
 from broker_daemon.agent.shepherd.children import Children
 from broker_daemon.agent.shepherd.environment import Environment, Environments
 from broker_daemon.agent.shepherd.failure import LaunchError
 from broker_daemon.agent.shepherd.memory import MemoryWatch
+from broker_daemon.agent.shepherd.messages import Ended, Run
 from broker_daemon.agent.shepherd.scratch import Scratch
 from broker_daemon.agent.shepherd.steps import Reply, Steps
 from broker_daemon.agent.shepherd.transfer import TRANSFER_VARIABLE, Sandbox
@@ -35,7 +36,7 @@ LAST_OUTPUT_S = 1.0  # for the clients of steps to fetch, once a job has been en
 REUSE_BELOW_BYTES = 16 * 2**20  # what a job leaves charged to the cgroup would count against the next
 
 
-class Pasture(Struct, frozen=True):
+class Workplace(Struct, frozen=True):
     """What the attempts of one shepherd share."""
 
     setup: Setup
@@ -49,10 +50,10 @@ class Pasture(Struct, frozen=True):
 
 
 class RunningAttempt:
-    def __init__(self, run: Run, pasture: Pasture) -> None:
-        self._run, self._pasture = run, pasture
-        self._memory = MemoryWatch(pasture.memory_limit_mb, pasture.gauge)
-        self._children = Children(pasture.poller, self._memory.note_reaped)
+    def __init__(self, run: Run, workplace: Workplace) -> None:
+        self._run, self._workplace = run, workplace
+        self._memory = MemoryWatch(workplace.memory_limit_mb, workplace.gauge)
+        self._children = Children(workplace.poller, self._memory.note_reaped)
         self._began = time.monotonic()
         self._look_at = self._began + FIRST_LOOK_S
         self._terminate_at = self._kill_at = self._abandon_steps_at = math.inf
@@ -65,33 +66,33 @@ class RunningAttempt:
         self._environment: Environment = {}
         self._steps: Steps | None = None
         self._sandbox: Sandbox | None = None
-        self._leads = run.start.grants[0].host == pasture.setup.host
+        self._leads = run.start.grants[0].host == workplace.setup.host
         self._awaits_client = self._leads and run.start.launch.interactive
 
     @property
     def steps(self) -> Steps:
         if self._steps is None:
-            pasture = self._pasture
-            patience_s = pasture.setup.client_patience_s
+            workplace = self._workplace
+            patience_s = workplace.setup.client_patience_s
             self._steps = Steps(
                 self._environment,
                 patience_s,
-                pasture.poller,
+                workplace.poller,
                 self._children,
-                pasture.reply,
+                workplace.reply,
                 self._on_step_exit,
             )
         self._steps.is_closed = self._is_over
         return self._steps
 
     def begin(self) -> None:
-        run, pasture = self._run, self._pasture
+        run, workplace = self._run, self._workplace
         asked = run.start.launch
-        directory = from_wire(asked.directory) if asked.directory else pasture.account.home
+        directory = from_wire(asked.directory) if asked.directory else workplace.account.home
         try:
             os.umask(asked.umask)
-            tmpdir = pasture.scratch.provide(launch.files_of(run))
-            self._environment = pasture.environments.of(run, directory, tmpdir)
+            tmpdir = workplace.scratch.provide(launch.files_of(run))
+            self._environment = workplace.environments.of(run, directory, tmpdir)
             if self._leads:
                 launch.enter_directory(directory)
                 if not asked.interactive:
@@ -118,7 +119,7 @@ class RunningAttempt:
         self._note(f"could not start: {error}")
 
     def _start_command(self, command: list[bytes]) -> None:
-        start, host = self._run.start, self._pasture.setup.host
+        start, host = self._run.start, self._workplace.setup.host
         stdout = self._notes_fd = launch.open_stream(start, "stdout", host)
         stdin = None
         try:
@@ -219,7 +220,7 @@ class RunningAttempt:
         self._ran_out = True
         self.finish()
         self._children.signal_all(signal.SIGKILL)
-        limit_mb = self._pasture.memory_limit_mb
+        limit_mb = self._workplace.memory_limit_mb
         self._message = f"it passed its memory limit of {format_size(limit_mb)}"
         if not limit_mb:
             self._message = "the host ran out of memory"
@@ -235,9 +236,9 @@ class RunningAttempt:
     def conclude(self) -> Ended:
         self._check_memory()
         self._clean_up()
-        gauge = self._pasture.gauge
+        gauge = self._workplace.gauge
         is_clean = not (
-            self._is_interrupted or self._steps or self._failure or self._pasture.scratch.is_left_full
+            self._is_interrupted or self._steps or self._failure or self._workplace.scratch.is_left_full
         )
         reusable = is_clean and (gauge is None or gauge.used_bytes() < REUSE_BELOW_BYTES)
         host_fault = self._failure is not None and self._failure.host_fault
@@ -263,4 +264,4 @@ class RunningAttempt:
                 os.close(self._notes_fd)
             self._notes_fd = None
         os.chdir("/")  # an idle shepherd must not keep a file system from being unmounted
-        self._pasture.scratch.take_back()
+        self._workplace.scratch.take_back()

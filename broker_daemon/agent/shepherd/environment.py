@@ -6,9 +6,10 @@ import sys
 
 import msgspec
 
-from broker_daemon.agent.messages import Confinement, Run
+from broker_daemon.agent.messages import Confinement
 from broker_daemon.agent.shepherd.account import Account
 from broker_daemon.agent.shepherd.failure import LaunchError
+from broker_daemon.agent.shepherd.messages import Run
 from broker_daemon.agent.shepherd.surroundings import Surroundings, attempt_mark
 from broker_daemon.model.ids import task_id
 from broker_daemon.model.needs import CPUS, MEMORY, Grant

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from broker_daemon.agent.messages import Run
 from broker_daemon.agent.shepherd.environment import Environment, hostfiles
 from broker_daemon.agent.shepherd.failure import LaunchError, shown
+from broker_daemon.agent.shepherd.messages import Run
 from broker_daemon.model.ostext import from_wire
 from broker_daemon.model.templates import output_path
 from broker_daemon.protocol.agents import Start

@@ -10,15 +10,17 @@ from typing import NoReturn
 
 import msgspec
 
-from broker_daemon.agent import messages, processes
+from broker_daemon.agent import processes
 from broker_daemon.agent.channel import Channel, Poller
-from broker_daemon.agent.messages import Confinement, Ended, Served, ToShepherd
+from broker_daemon.agent.messages import Confinement
 from broker_daemon.agent.results import call_result
+from broker_daemon.agent.shepherd import messages
 from broker_daemon.agent.shepherd.account import settle_in
-from broker_daemon.agent.shepherd.attempt import Pasture, RunningAttempt
+from broker_daemon.agent.shepherd.attempt import RunningAttempt, Workplace
 from broker_daemon.agent.shepherd.children import kill_all_children
 from broker_daemon.agent.shepherd.environment import Environments
 from broker_daemon.agent.shepherd.failure import LaunchError
+from broker_daemon.agent.shepherd.messages import Ended, Served, ToShepherd
 from broker_daemon.agent.shepherd.output import read_output
 from broker_daemon.agent.shepherd.scratch import SPARE_KEPT_S, Scratch
 from broker_daemon.agent.shepherd.surroundings import Surroundings, tmpdir_prefix
@@ -64,15 +66,15 @@ class _Shepherd:
         self._scratch = Scratch(
             f"{setup.scratch}/{tmpdir_prefix(surroundings.journal, os.getpid())}", setup.host
         )
-        self._pasture: Pasture | LaunchError
+        self._workplace: Workplace | LaunchError
         try:
             account, gauge = settle_in(confinement, surroundings)
         except LaunchError as error:
-            self._pasture = error
+            self._workplace = error
             return
         environments = Environments(account, confinement, surroundings)
         limit_mb = confinement.memory_limit_mb
-        self._pasture = Pasture(
+        self._workplace = Workplace(
             setup, account, environments, self._scratch, limit_mb, gauge, self._poller, self._reply
         )
 
@@ -114,22 +116,22 @@ class _Shepherd:
                 self._attempt.deliver(message.number, message.to_steps)
 
     def _begin(self, run: messages.Run) -> None:
-        if isinstance(self._pasture, LaunchError):
-            outcome = Outcome(Reason.LAUNCH_FAILED, message=str(self._pasture))
-            self._keeper.send(Ended(outcome, self._pasture.host_fault, finished_first=True))
+        if isinstance(self._workplace, LaunchError):
+            outcome = Outcome(Reason.LAUNCH_FAILED, message=str(self._workplace))
+            self._keeper.send(Ended(outcome, self._workplace.host_fault, finished_first=True))
         else:
-            self._attempt = RunningAttempt(run, self._pasture)
+            self._attempt = RunningAttempt(run, self._workplace)
             self._attempt.begin()
 
     def _serve(self, call: RelayedCall) -> None:
-        if isinstance(self._pasture, LaunchError):
-            raise BrokerError(f"The host cannot act for {call.user}: {self._pasture}.", Code.FORBIDDEN)
+        if isinstance(self._workplace, LaunchError):
+            raise BrokerError(f"The host cannot act for {call.user}: {self._workplace}.", Code.FORBIDDEN)
         try:
             request = msgspec.convert(call.call, HostCall)
         except msgspec.ValidationError as error:
             raise BrokerError(f"Bad call: {str(error)[:300]}.") from None
         if isinstance(request, ReadOutput):
-            self._reply(call.token, read_output(request, call, self._pasture.account.home))
+            self._reply(call.token, read_output(request, call, self._workplace.account.home))
         elif self._attempt:
             self._attempt.steps.serve(call.token, request)
 

@@ -14,8 +14,9 @@ import msgspec
 from broker_daemon.agent import processes
 from broker_daemon.agent.channel import Channel, Poller
 from broker_daemon.agent.keeper.remains import start_removing
-from broker_daemon.agent.messages import Confinement, FromShepherd
+from broker_daemon.agent.messages import Confinement
 from broker_daemon.agent.shepherd.main import run_shepherd
+from broker_daemon.agent.shepherd.messages import FromShepherd
 from broker_daemon.agent.shepherd.surroundings import Surroundings, tmpdir_prefix
 
 LONGEST_SERVICE_S = 60  # after which a new shepherd picks up any change to the user's groups
@@ -42,7 +43,7 @@ class Shepherd:
         self.strays_of_others: set[int] = set()
 
 
-class Flock:
+class ShepherdPool:
     def __init__(
         self,
         surroundings: Surroundings,
