@@ -15,12 +15,15 @@ from broker_daemon.model.units import parse_size_mb
 
 Commands = dict[str, Setting]  # expanded, by their usual names
 
-_LAUNCH = {"executable", "shell", "arguments", "environment", "input", "output", "error", "initialdir"}
+_LAUNCH = """
+    arguments environment error executable initialdir input output shell
+    preserve_relative_paths should_transfer_files transfer_input_files transfer_output_files
+    transfer_output_remaps when_to_transfer_output
+"""
 _OBEYED = """
     accounting_group allowed_execute_duration allowed_job_duration batch_name concurrency_limits getenv
     gpus_maximum_capability gpus_minimum_capability gpus_minimum_memory hold max_materialize max_retries
-    priority rank require_gpus requirements should_transfer_files transfer_executable transfer_input_files
-    universe
+    priority rank require_gpus requirements transfer_executable universe
 """
 _SYNONYMS = {
     **{f"request{name}": f"request_{name}" for name in ("cpus", "memory", "disk", "gpus")},
@@ -48,11 +51,10 @@ _IGNORED = by_name(
             "log log_xml dagman_log job_ad_information_attrs submit_event_notes ulog_execute_attrs"
         ),
         "disk space is not counted": "request_disk image_size",
-        "jobs run in their own directory on a shared file system, so no files are transferred": (
-            "transfer_output_files when_to_transfer_output preserve_relative_paths copy_to_spool "
-            "transfer_input transfer_output transfer_error stream_input stream_output stream_error "
-            "encrypt_input_files encrypt_output_files dont_encrypt_input_files dont_encrypt_output_files "
-            "max_transfer_input_mb max_transfer_output_mb skip_filechecks"
+        "a job's files and streams reach it through the shared file system": (
+            "copy_to_spool transfer_input transfer_output transfer_error stream_input stream_output "
+            "stream_error encrypt_input_files encrypt_output_files dont_encrypt_input_files "
+            "dont_encrypt_output_files max_transfer_input_mb max_transfer_output_mb skip_filechecks"
         ),
         "the broker keeps no such label": "accounting_group_user description job_machine_attrs",
         "jobs get their host's resource limits": "coresize stack_size",
@@ -72,9 +74,8 @@ _REFUSED = by_name(
         ),
         "submit with --retry-mem": "retry_request_memory*",
         "the broker takes no checkpoints": "checkpoint_* transfer_checkpoint_files",
-        "no files are transferred. Move them in the executable": (
-            "transfer_output_remaps output_destination output_directory transfer_plugins public_input_files "
-            "remote_initialdir"
+        "files go to and from initialdir. Use transfer_output_remaps, or move them in the executable": (
+            "output_destination output_directory transfer_plugins public_input_files remote_initialdir"
         ),
         "start the container in the executable": "docker_* container_* my.singularityimage",
         "the broker has no start times": "deferral_* cron_*",
@@ -121,13 +122,14 @@ _KEYWORDS = {"true", "false", "undefined", "error", "is", "isnt"}
 def command_name(macro: str) -> str | None:
     """None for a name that is only the user's own macro."""
     name = _SYNONYMS.get(macro, macro)
-    is_known = name in _LAUNCH or name in _IGNORED or name in _OBEYED.split() or _refusal(name)
+    is_known = not shapes_job(name) or name in _OBEYED.split() or _refusal(name)
     return name if is_known or name.startswith(("my.", "request_")) else None
 
 
+@lru_cache(maxsize=4096)
 def shapes_job(name: str) -> bool:
     """Whether jobs that differ in this command must be submitted apart."""
-    return name not in _LAUNCH and name not in _IGNORED and name != "transfer_input_files"
+    return name not in _LAUNCH.split() and name not in _IGNORED
 
 
 @lru_cache(maxsize=4096)
@@ -146,20 +148,6 @@ def vet(commands: Commands, warnings: Warnings) -> None:
             warnings.ignore(setting, _IGNORED[name])
         if name == "universe" and value not in ("vanilla", "5"):
             raise setting.refusal("only the vanilla universe is")
-        if name == "transfer_input_files":
-            _vet_inputs(setting, commands, warnings)
-
-
-def _vet_inputs(setting: Setting, commands: Commands, warnings: Warnings) -> None:
-    """Transfer puts every file beside the job, where it would not find one that lies elsewhere."""
-    mode = commands["should_transfer_files"].value.lower() if "should_transfer_files" in commands else ""
-    for path in map(str.strip, setting.value.split(",")):
-        if "://" in path or (mode == "yes" and "/" in path.removeprefix("./")):
-            raise setting.refusal(
-                f"no files are transferred, so the job would not find {path} beside it. "
-                "Have the job open it where it is, and take it off this list"
-            )
-    warnings.ignore(setting, _IGNORED["transfer_output_files"])
 
 
 def job_fields(commands: Commands, source: Source) -> Fields:

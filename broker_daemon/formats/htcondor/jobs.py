@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import takewhile
 
 import msgspec
 
@@ -17,8 +18,10 @@ from broker_daemon.formats.description import (
 )
 from broker_daemon.formats.htcondor.commands import Commands, command_name, job_fields, shapes_job, vet
 from broker_daemon.formats.htcondor.launch import Launch, interpreter_of, launch_of, needs_copying
-from broker_daemon.formats.htcondor.macros import CLUSTER, Macros, truth_of, with_constants_filled
+from broker_daemon.formats.htcondor.macros import CLUSTER, Macros, with_constants_filled
+from broker_daemon.formats.htcondor.sandbox import TRANSFER_VARIABLE
 from broker_daemon.formats.htcondor.statements import Statements
+from broker_daemon.formats.htcondor.transfer import is_executable_sent
 from broker_daemon.formats.settings import Setting, Warnings
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError
@@ -34,7 +37,8 @@ _THREAD_COUNTS = """
 _SCRATCH = dict.fromkeys(("_CONDOR_SCRATCH_DIR", "TMP", "TEMP"), "%{tmpdir}")
 _PORTION_BYTES = MAX_MESSAGE_BYTES * 3 // 4
 _ITEM_KEYS_BYTES = 32
-_TAKEN_BY_LAUNCHES = ("directory", "stdout", "stderr", "stdin")
+_STREAMS = ("stdout", "stderr", "stdin")
+_TAKEN_BY_LAUNCHES = ("directory", *_STREAMS)
 
 
 class _Group:
@@ -107,9 +111,9 @@ def _expanded(written: Commands, macros: Macros) -> Commands:
 def _describe(group: _Group, source: Source, is_array: bool) -> Iterator[Description]:
     launches, script = group.launches, _copied_script(group, source)
     first = next(iter(launches.values()))
-    name = group.fields["name"] or job_name(os.path.basename(first.program).replace(CLUSTER, ""))
+    name = group.fields["name"] or job_name(os.path.basename(first.executable).replace(CLUSTER, ""))
     if any(launch.uses_job_id or launch.directory != first.directory for launch in launches.values()):
-        interpreter = [] if script is None else interpreter_of(source.local(first.program))
+        interpreter = [] if script is None else interpreter_of(source.local(first.executable))
         launches, script = {n: each.through_shell(interpreter) for n, each in launches.items()}, None
     overrides = {key: value for key, value in source.overrides.items() if key not in _TAKEN_BY_LAUNCHES}
     limit = group.commands.get("max_materialize")
@@ -138,13 +142,16 @@ def _portions(launches: dict[int, Launch]) -> Iterator[dict[int, Launch]]:
 
 def _copied_script(group: _Group, source: Source) -> str | None:
     """HTCondor copies the executable and makes the copy executable, so many never were."""
-    commands, programs = group.commands, {launch.program for launch in group.launches.values()}
-    is_on_hosts = "transfer_executable" in commands and not commands["transfer_executable"].parsed(truth_of)
-    if is_on_hosts or "shell" in commands:
+    if "shell" in group.commands or not is_executable_sent(group.commands):
         return None
-    with commands["executable"].blamed():
-        spoilt = [each for each in programs if CLUSTER not in each and needs_copying(source.local(each))]
-        if spoilt and len(programs) > 1:
+    executables = {launch.executable: launch.transfer is not None for launch in group.launches.values()}
+    with group.commands["executable"].blamed():
+        spoilt = [
+            path
+            for path, is_transferred in executables.items()
+            if CLUSTER not in path and needs_copying(source.local(path), is_transferred=is_transferred)
+        ]
+        if spoilt and len(executables) > 1:
             raise BrokerError(f"Make {spoilt[0]} executable, with Unix line ends.")
         return source.text_of(spoilt[0]) if spoilt else None
 
@@ -152,34 +159,33 @@ def _copied_script(group: _Group, source: Source) -> str | None:
 def _launch_fields(launches: list[Launch], script: str | None) -> Fields:
     """What all the launches share goes into the job, and the rest into its items."""
     first = launches[0]
-    varying = {
-        part
-        for part in Launch._fields
-        if any(getattr(each, part) != getattr(first, part) for each in launches)
+    commands = [(each.program, *each.arguments) if script is None else each.arguments for each in launches]
+    variables = [
+        each.variables | {TRANSFER_VARIABLE: each.transfer} if each.transfer else each.variables
+        for each in launches
+    ]
+    shared_words = len(list(takewhile(lambda words: len(set(words)) == 1, zip(*commands, strict=False))))
+    shared = {
+        name: value
+        for name, value in variables[0].items()
+        if all(own.get(name) == value for own in variables)
     }
-    shared = [] if "program" in varying or script is not None else [first.program]
-    if not varying & {"program", "arguments"}:
-        shared += first.arguments
-
-    def item(launch: Launch) -> Item:
-        words = (launch.program,) * ("program" in varying) + launch.arguments
-        return Item(
-            words if varying & {"program", "arguments"} else (),
-            launch.variables if "variables" in varying else {},
-            *(
-                getattr(launch, stream) if stream in varying else None
-                for stream in ("stdout", "stderr", "stdin")
-            ),
+    streams = [name for name in _STREAMS if len({getattr(each, name) for each in launches}) > 1]
+    items = tuple(
+        Item(
+            command[shared_words:],
+            {name: value for name, value in own.items() if name not in shared},
+            **{name: getattr(launch, name) for name in streams},
         )
-
-    variables = {} if "variables" in varying else first.variables
+        for launch, command, own in zip(launches, commands, variables, strict=True)
+    )
     return {
         "script": script,
-        "command": tuple(shared),
-        "variables": {name: literal(text) for name, text in variables.items()},
+        "command": commands[0][:shared_words],
+        "variables": {name: literal(text) for name, text in shared.items()},
         "directory": first.directory,
         "stdout": first.stdout,
         "stderr": first.stderr,
-        "stdin": None if "stdin" in varying else first.stdin,
-        "items": tuple(map(item, launches)) if varying else None,
+        "stdin": None if "stdin" in streams else first.stdin,
+        "items": items if any(item != Item() for item in items) else None,
     }

@@ -6,9 +6,12 @@ import shlex
 from codecs import BOM_UTF8
 from typing import NamedTuple
 
+import msgspec
+
 from broker_daemon.formats.description import Source
 from broker_daemon.formats.htcondor.commands import Commands
 from broker_daemon.formats.htcondor.macros import CLUSTER
+from broker_daemon.formats.htcondor.transfer import transfer_of
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ostext import to_wire
 from broker_daemon.model.templates import literal
@@ -17,13 +20,15 @@ _QUOTED_WORD = re.compile(r"(?:'[^']*'|[^\s'])+")
 
 
 class Launch(NamedTuple):
-    program: str
+    executable: str  # where it lies
+    program: str  # as it is started: the executable, or its copy in the scratch folder
     arguments: tuple[str, ...]
     variables: dict[str, str]
     directory: str
     stdout: str  # templates
     stderr: str
     stdin: str | None
+    transfer: str | None  # as JSON
 
     @property
     def uses_job_id(self) -> bool:
@@ -33,11 +38,16 @@ class Launch(NamedTuple):
         """A task has no directory of its own, and no placeholders in its arguments, but a shell line can."""
         settings = [f"{name}={value}" for name, value in self.variables.items()]
         words = [*(["env", *settings] if settings else []), *interpreter, self.program, *self.arguments]
-        line = f"cd {_for_shell(self.directory)} && exec {' '.join(map(_for_shell, words))}"
+        line = f"exec {' '.join(map(_for_shell, words))}"
         folder = _template(self.directory)
-        stdout, stderr = os.path.join(folder, self.stdout), os.path.join(folder, self.stderr)
-        return Launch(
-            "/bin/sh", ("-c", line), {}, "/", stdout, stderr, self.stdin and os.path.join(folder, self.stdin)
+        return self._replace(
+            program="/bin/sh",
+            arguments=("-c", line if self.transfer else f"cd {_for_shell(self.directory)} && {line}"),
+            variables={},
+            directory="/",
+            stdout=os.path.join(folder, self.stdout),
+            stderr=os.path.join(folder, self.stderr),
+            stdin=self.stdin and os.path.join(folder, self.stdin),
         )
 
 
@@ -46,30 +56,34 @@ def launch_of(commands: Commands, source: Source) -> Launch:
         return _template(commands[name].value) if name in commands else None
 
     if "shell" in commands:
-        program, arguments = "/bin/sh", ["-c", commands["shell"].value]
+        executable, arguments = "/bin/sh", ["-c", commands["shell"].value]
     elif "executable" in commands:
-        program = source.absolute(commands["executable"].value)
+        executable = source.absolute(commands["executable"].value)
         arguments = commands["arguments"].parsed(_arguments) if "arguments" in commands else []
     else:
         raise BrokerError(f"{source.name} queues a job before it names an `executable`.")
-    directory = (
+    directory = source.overrides.get("directory") or (
         source.absolute(commands["initialdir"].value) if "initialdir" in commands else source.directory
     )
+    transfer = transfer_of(commands, directory, None if "shell" in commands else executable)
     return Launch(
-        program,
+        executable,
+        f"./{os.path.basename(executable)}" if transfer and transfer.executable else executable,
         tuple(arguments),
         commands["environment"].parsed(_environment) if "environment" in commands else {},
-        source.overrides.get("directory", directory),
+        directory,
         source.overrides.get("stdout") or path("output") or os.devnull,
         source.overrides.get("stderr") or path("error") or os.devnull,
         source.overrides.get("stdin") or path("input"),
+        transfer and msgspec.json.encode(transfer.with_paths(_template)).decode(),
     )
 
 
-def needs_copying(path: str) -> bool:
-    """Whether it is a script that cannot be run where it is: not executable, or saved on Windows."""
+def needs_copying(path: str, *, is_transferred: bool) -> bool:
+    """Whether it is a script that cannot be run as it is: not executable, or saved on Windows."""
     line = _first_line(path)
-    return bool(line) and b"\0" not in line and (_is_from_windows(line) or not os.access(path, os.X_OK))
+    is_executable = is_transferred or os.access(path, os.X_OK)
+    return bool(line) and b"\0" not in line and (_is_from_windows(line) or not is_executable)
 
 
 def interpreter_of(path: str) -> list[str]:
