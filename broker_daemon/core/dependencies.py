@@ -55,7 +55,7 @@ class Dependencies:
             if dependency.condition is Condition.EACH:
                 if not spec.array or not parent.spec.array:
                     raise BrokerError(f"{dependency} works task by task, so both jobs must be arrays.")
-                if lacking := indices.split(spec.array, parent.spec.array)[1]:
+                if lacking := indices.without(spec.array, parent.spec.array):
                     raise BrokerError(
                         f"Job {parent.id} has no task {lacking[0][0]} for {dependency} to follow."
                     )
@@ -196,7 +196,7 @@ class Dependencies:
         cleared = job.unstarted
         for parent_id in self._parents[job.id]:
             if parent := self._ledger.jobs.get(parent_id):
-                cleared = indices.split(cleared, parent.unstarted)[1]
+                cleared = indices.without(cleared, parent.unstarted)
                 live = indices.from_sorted(sorted(self._ledger.live_tasks(parent_id)))
-                cleared = indices.split(cleared, live)[1]
+                cleared = indices.without(cleared, live)
         return cleared

@@ -1,16 +1,13 @@
-"""What owners and admins do to jobs: cancel, hold, release, requeue, signal, update."""
+"""What owners and admins do to jobs: cancel, hold, release, requeue, signal."""
 
-import math
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import partial
-
-from msgspec.structs import replace
+from operator import attrgetter
 
 from broker_daemon.core.attempts import RESTORED, Attempts, attempt_of
 from broker_daemon.core.delegation.roll_calls import RollCalls
 from broker_daemon.core.dependencies import Dependencies, recall_for
-from broker_daemon.core.descriptions import needs_from, shared
 from broker_daemon.core.events import Handlers
 from broker_daemon.core.ledger import WAITING
 from broker_daemon.core.offers import Offers
@@ -18,6 +15,8 @@ from broker_daemon.core.records import History, Recall, Which
 from broker_daemon.core.restoring import Doubts
 from broker_daemon.core.roster import Roster
 from broker_daemon.core.state import SiteState
+from broker_daemon.core.targets import refuse_if_delegated, running_tasks, steerable
+from broker_daemon.core.updating import Updating
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ids import Selector
@@ -68,56 +67,62 @@ class Steering:
 
     def handlers(self) -> Handlers:
         return {
-            messages.CANCEL: partial(self._steer, self._cancel),
-            messages.HOLD: partial(self._steer, self._hold),
-            messages.RELEASE: lambda caller, request, now_ms: self._steer(
-                partial(self._release, self._doubts()), caller, request, now_ms
-            ),
-            messages.REQUEUE: lambda caller, request, _: self._each(
-                caller, request.ids, partial(self._requeue, self._doubts(), request.only is not None)
-            ),
-            messages.SIGNAL: lambda caller, request, _: self._each(
-                caller, request.ids, partial(self._signal, request)
-            ),
-            messages.UPDATE: self._update,
+            messages.CANCEL: self._on_cancel,
+            messages.HOLD: self._on_hold,
+            messages.RELEASE: self._on_release,
+            messages.REQUEUE: self._on_requeue,
+            messages.SIGNAL: self._on_signal,
+            messages.UPDATE: Updating(self._ledger, self._attempts, self._offers).update,
         }
 
-    def _doubts(self) -> Doubts:
-        return Doubts(host.record for host in self._roster.hosts.values())
+    def _on_cancel(self, caller: Caller, request: Steer, now_ms: int) -> Steered:
+        # Newest first, so that a pipeline's later jobs are cancelled and not set off by the earlier ones.
+        return self._matching(caller, request, partial(self._cancel, caller, request), newest_first=True)
 
-    def _steer(
-        self,
-        action: Callable[[Caller, Steer, Job, Indices | None], bool],
-        caller: Caller,
-        request: Steer,
-        _: int,
+    def _on_hold(self, caller: Caller, request: Steer, now_ms: int) -> Steered:
+        return self._matching(caller, request, partial(self._set_held, request, True))
+
+    def _on_release(self, caller: Caller, request: Steer, now_ms: int) -> Steered:
+        return self._matching(caller, request, self._unless_in_doubt(partial(self._set_held, request, False)))
+
+    def _on_requeue(self, caller: Caller, request: Requeue, now_ms: int) -> Steered:
+        return self._each(caller, request.ids, self._unless_in_doubt(partial(self._requeue, request)))
+
+    def _on_signal(self, caller: Caller, request: SendSignal, now_ms: int) -> Steered:
+        return self._each(caller, request.ids, partial(self._signal, request))
+
+    def _unless_in_doubt(self, action: Action) -> Action:
+        """After a restore, a job that a host or a peer may still be running must not start again."""
+        doubts = Doubts(host.record for host in self._roster.hosts.values())
+
+        def checked(job: Job, chosen: Indices | None) -> bool:
+            doubts.check(job.id)
+            self._roll_calls.check(job)
+            return action(job, chosen)
+
+        return checked
+
+    def _matching(
+        self, caller: Caller, request: Steer, action: Action, newest_first: bool = False
     ) -> Steered:
         def if_matching(job: Job, chosen: Indices | None) -> bool:
-            return _matches(job, request) and action(caller, request, job, chosen)
+            return _matches(job, request) and action(job, chosen)
 
         if request.ids:
             return self._each(caller, request.ids, if_matching)
         owner = request.owner or caller.principal.name
         if not caller.may_steer(owner):
             raise BrokerError(f"Only {owner} and admins may steer {owner}'s jobs.", Code.FORBIDDEN)
-        # Newest first, so that a pipeline's later jobs are cancelled and not set off by the earlier ones.
-        owned = [job for job in reversed(self._ledger.jobs.values()) if job.owner == owner]
+        owned = [job for job in self._ledger.jobs.values() if job.owner == owner]
+        owned.sort(key=attrgetter("id"), reverse=newest_first)
         return _trying_all(partial(if_matching, job, None) for job in owned)
 
     def _each(self, caller: Caller, ids: Iterable[str | int], action: Action) -> Steered:
         def steer(selector: Selector) -> bool:
-            return action(self._steerable(caller, selector), selector.tasks)
+            return action(steerable(self._ledger, caller, selector), selector.tasks)
 
         selectors = sorted(map(Selector.parse, ids), key=lambda each: each.job_id)  # pipelines in order
         return _trying_all(partial(steer, selector) for selector in selectors)
-
-    def _steerable(self, caller: Caller, selector: Selector) -> Job:
-        job = self._ledger.find(selector.job_id)
-        if not caller.may_steer(job.owner):
-            raise BrokerError(f"Job {job.id} belongs to {job.owner}.", Code.FORBIDDEN)
-        if selector.tasks and not indices.split(job.spec.array or (), selector.tasks)[0]:
-            raise BrokerError(f"There is no task {selector}.", Code.NOT_FOUND)
-        return job
 
     def _cancel(self, caller: Caller, request: Steer, job: Job, chosen: Indices | None) -> bool:
         """Cancelling what has ended is no error: the caller has what they wanted."""
@@ -140,42 +145,32 @@ class Steering:
             task.loan.stopping = stopping
             self._ledger.touch(job, task)
 
-    def _hold(self, caller: Caller, request: Steer, job: Job, chosen: Indices | None) -> bool:
-        return self._set_held(request, job, chosen, State.PENDING, State.HELD)
-
-    def _release(
-        self, doubts: Doubts, caller: Caller, request: Steer, job: Job, chosen: Indices | None
-    ) -> bool:
-        doubts.check(job.id)
-        self._roll_calls.check(job)
-        return self._set_held(request, job, chosen, State.HELD, State.PENDING)
-
-    def _set_held(self, request: Steer, job: Job, chosen: Indices | None, old: State, new: State) -> bool:
+    def _set_held(self, request: Steer, held: bool, job: Job, chosen: Indices | None) -> bool:
+        old, new = (State.PENDING, State.HELD) if held else (State.HELD, State.PENDING)
         if not _in_states(old, request):
             return False
         if chosen:
-            if indices.count(indices.split(job.unstarted, chosen)[0]) > MAX_TASKS_HELD_SINGLY:
+            if indices.count(indices.common(job.unstarted, chosen)) > MAX_TASKS_HELD_SINGLY:
                 raise BrokerError(
                     f"Name the whole of job {job.id}, or at most {MAX_TASKS_HELD_SINGLY:,} tasks."
                 )
             self._ledger.record(job, chosen)
         waiting = [task for task in self._ledger.live_among(job, chosen) if task.state in WAITING]
         if not waiting and (chosen or not job.unstarted):
-            if request.ids and (new is State.HELD or job.id not in self._ledger.jobs):
+            if request.ids and (held or job.id not in self._ledger.jobs):
                 raise BrokerError(f"Job {Selector(job.id, chosen)} is not waiting.", Code.CONFLICT)
             if not job.held:
                 return False
         changed = [task for task in waiting if task.state is old]
         for task in changed:
             self._ledger.move(job, task, new)
-        if chosen or (job.held == (new is State.HELD) and not changed):
+        if chosen or (job.held == held and not changed):
             return bool(changed)
-        self._ledger.set_held(job, new is State.HELD)
+        self._ledger.set_held(job, held)
         return True
 
-    def _requeue(self, doubts: Doubts, only_failed: bool, job: Job, chosen: Indices | None) -> bool:
-        doubts.check(job.id)
-        self._roll_calls.check(job)
+    def _requeue(self, request: Requeue, job: Job, chosen: Indices | None) -> bool:
+        only_failed = request.only is not None
         if job.spec.launch.interactive:
             raise BrokerError(f"Job {job.id} is interactive, so it cannot run again.", Code.CONFLICT)
         ended = [
@@ -184,7 +179,7 @@ class Steering:
             if (not chosen or indices.contains(chosen, task.index))
             and not (only_failed and task.state is State.SUCCEEDED)
         ]
-        skipped = indices.split(job.skipped, chosen)[0] if chosen else job.skipped
+        skipped = indices.common(job.skipped, chosen) if chosen else job.skipped
         live = [] if only_failed else self._ledger.live_among(job, chosen)
         running = [task for task in live if task.state not in WAITING]
         if ended or skipped:
@@ -198,68 +193,15 @@ class Steering:
         return bool(ended or skipped or running)
 
     def _signal(self, request: SendSignal, job: Job, chosen: Indices | None) -> bool:
-        running = self._running(job, chosen)
+        running = running_tasks(self._ledger, job, chosen)
         if not running:
-            self._refuse_if_delegated(job, chosen)
+            refuse_if_delegated(self._ledger, job, chosen)
             raise BrokerError(f"Job {Selector(job.id, chosen)} is not running.", Code.CONFLICT)
         for attempt in map(attempt_of, running):
             for name in attempt.hosts_left:
                 orders = self._roster.orders(self._roster.hosts[name])
                 orders.signal.append(Signal(attempt.id, request.signal, request.to_steps))
         return True
-
-    def _update(self, caller: Caller, request: Update, now_ms: int) -> Steered:
-        selector = Selector.parse(request.id)
-        job = self._steerable(caller, selector)
-        if job.id not in self._ledger.jobs:
-            raise BrokerError(f"Job {job.id} has ended.", Code.CONFLICT)
-        needs, running = needs_from(request, job.spec.needs), self._running(job, selector.tasks)
-        waits = bool(job.unstarted) or len(self._ledger.live_tasks(job.id)) > job.running + job.delegated
-        if not waits and not running:
-            self._refuse_if_delegated(job, selector.tasks)
-        extends = caller.is_admin and request == Update(id=request.id, time=request.time) and request.time
-        if selector.tasks and not (extends and running):
-            raise BrokerError(f"The waiting tasks of an array share one request. Update job {job.id} whole.")
-        if not waits and not extends:
-            raise BrokerError(
-                f"Job {job.id} is running. Only an admin can change it now, and only its time limit.",
-                Code.CONFLICT,
-            )
-        # Only longer: a host that missed the news would run on after the daemon had given the job up.
-        limit_s = needs.time_limit_s or 0
-        shorter = [task for task in running if (attempt_of(task).time_limit_s or math.inf) <= limit_s]
-        if extends and not shorter and (selector.tasks or not waits):
-            raise BrokerError(
-                f"The time limit of a running job can only grow. To end job {job.id} sooner, cancel it.",
-                Code.CONFLICT,
-            )
-        if waits and not selector.tasks:
-            self._offers.judge(job, needs)
-        if extends:
-            self._attempts.check_limit(shorter, limit_s)
-            for task in shorter:
-                self._attempts.set_limit(job, task, limit_s)
-        if not selector.tasks:
-            priority = job.spec.priority if request.priority is None else request.priority
-            job.spec = replace(
-                job.spec, needs=shared(needs), name=request.name or job.spec.name, priority=priority
-            )
-            if request.priority is not None:
-                job.priority_by_admin = caller.is_admin and priority != 0
-            self._ledger.touch(job)
-        return Steered(1, [])
-
-    def _refuse_if_delegated(self, job: Job, chosen: Indices | None) -> None:
-        for task in self._ledger.live_among(job, chosen):
-            if task.state is State.DELEGATED and task.loan:
-                raise BrokerError(
-                    f"Job {job.id_of(task.index)} runs at site {task.loan.site}. "
-                    "From here it can only be cancelled or requeued.",
-                    Code.CONFLICT,
-                )
-
-    def _running(self, job: Job, chosen: Indices | None) -> list[Task]:
-        return [task for task in self._ledger.live_among(job, chosen) if task.state is State.RUNNING]
 
 
 def _trying_all(changes: Iterable[Callable[[], bool]]) -> Steered:

@@ -1,7 +1,6 @@
 """Jobs as users see them. Others see a job's shape and state, never its command or what it said."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,9 +12,11 @@ from broker_daemon.model.jobs import ENDED, Attempt, Item, Job, Outcome, Reason,
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY
 from broker_daemon.model.principals import Caller
 from broker_daemon.model.templates import away_from, output_path
-from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
+from broker_daemon.planner.requests import parse_request
+from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobOutline, JobStatus
 
 _NO_OUTCOME = Outcome()
+_LONGEST_ACCOUNT = 256
 
 
 class Viewer:
@@ -66,7 +67,7 @@ class Viewer:
         """A row for those of the chosen tasks that wait, and one for those cancelled before they started."""
         rows = []
         waiting, skipped = (
-            indices.split(each, chosen)[0] if chosen else each for each in (job.unstarted, job.skipped)
+            indices.common(each, chosen) if chosen else each for each in (job.unstarted, job.skipped)
         )
         if skipped:
             outcome = job.outcome if job.outcome and job.outcome.reason in (None, Reason.DEPENDENCY) else None
@@ -102,6 +103,14 @@ class Viewer:
             detail.attributes = dict(spec.needs.attributes)
         return detail
 
+    def outline(self, job: Job) -> JobOutline:
+        spec = job.spec
+        account = dict(spec.needs.attributes).get("Account") if self._caller.may_steer(job.owner) else None
+        hosts = min(map(_fewest_hosts, spec.needs.resources), default=1)
+        return JobOutline(
+            spec.priority, spec.max_running, hosts, account and account.strip('"')[:_LONGEST_ACCOUNT]
+        )
+
     def _status(self, job: Job, name: str, state: State, outcome: Outcome | None) -> JobStatus:
         needs, ending = job.spec.needs, outcome if outcome and state in ENDED else _NO_OUTCOME
         message = ending.message or _waits_for(job, state)
@@ -130,15 +139,20 @@ class Viewer:
         )
 
     def _count_tasks(self, job: Job) -> dict[State, int]:
-        counts: dict[State, Any] = dict.fromkeys(State, 0)
-        counts.update(
-            {State.SUCCEEDED: job.succeeded, State.FAILED: job.failed, State.CANCELLED: job.cancelled}
-        )
-        counts[State.RUNNING], counts[State.DELEGATED] = job.running, job.delegated
-        held_singly = sum(task.state is State.HELD for task in self._live_tasks(job.id).values())
-        waiting = indices.count(job.indices) - sum(counts.values())
-        counts[State.HELD] = min(waiting, held_singly + (indices.count(job.unstarted) if job.held else 0))
-        counts[State.PENDING] = waiting - counts[State.HELD]
+        counts = {
+            State.DELEGATED: job.delegated,
+            State.RUNNING: job.running,
+            State.SUCCEEDED: job.succeeded,
+            State.FAILED: job.failed,
+            State.CANCELLED: job.cancelled,
+        }
+        waiting, unstarted = indices.count(job.indices) - sum(counts.values()), indices.count(job.unstarted)
+        held = unstarted if job.held else 0
+        if waiting > unstarted:  # else none need be looked at, of what may be 100,000 that run
+            held = min(
+                waiting, held + sum(task.state is State.HELD for task in self._live_tasks(job.id).values())
+            )
+        counts = {State.HELD: held, State.PENDING: waiting - held, **counts}
         return {state: count for state, count in counts.items() if count}
 
 
@@ -162,6 +176,10 @@ def output_paths(job: Job, task: Task | None, item: Item | None) -> tuple[str, s
         return output_path(template, job_id=job_id, index=index, name=job.spec.name, user=user, host=host)
 
     return filled(stdout), stderr and filled(stderr)
+
+
+def _fewest_hosts(request: str) -> int:
+    return sum(group.hosts if isinstance(group.hosts, int) else 1 for group in parse_request(request).groups)
 
 
 def _away_from(site: str, job: Job) -> Job:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from broker_daemon.core.site import Site
+from broker_daemon.core.targets import check_tasks_exist
 from broker_daemon.core.views import Viewer
-from broker_daemon.model import indices
+from broker_daemon.daemon.listing import Listing
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ids import Selector
 from broker_daemon.model.indices import Indices
@@ -16,9 +17,6 @@ from broker_daemon.model.principals import Caller
 from broker_daemon.protocol.jobs import JobDetail, JobPage, JobStatus, ListJobs, OneJob, Usage, UsageQuery
 from broker_daemon.protocol.site import Audit, ListAudit
 from broker_daemon.store.database import Store
-from broker_daemon.store.rows import decode_job, decode_task
-
-_LAST_INDEX = 10**9
 
 
 class Found(NamedTuple):
@@ -43,8 +41,7 @@ class Queries:
         job = self._lookups.job(selector.job_id)
         if job is None:
             raise BrokerError(f"There is no job {selector.job_id}.", Code.NOT_FOUND)
-        if selector.tasks and not indices.split(job.spec.array or (), selector.tasks)[0]:
-            raise BrokerError(f"There is no task {selector}.", Code.NOT_FOUND)
+        check_tasks_exist(job, selector)
         return job
 
     def find(self, selector: Selector) -> Found:
@@ -76,63 +73,10 @@ class Queries:
         return detail
 
     async def list_jobs(self, caller: Caller, request: ListJobs) -> JobPage:
-        start = Selector.parse(request.page) if request.page else None
-        records = await self._searches.jobs(request, start.job_id if start else None)
-        viewer, chosen = self.viewer(caller), _chosen_tasks(request)
-        rows: list[JobStatus] = []
-        for position, (job_record, task_record) in enumerate(records):
-            job = decode_job(job_record)
-            if max(position, len(rows)) >= request.limit:
-                return JobPage(rows, str(job.id))
-            if not job.spec.array or not (request.tasks or job.id in chosen):
-                rows.append(viewer.job(job, decode_task(task_record) if task_record else None))
-                continue
-            first = (start.only_index or 0) if start and start.job_id == job.id else 0
-            if rest := await self._list_tasks(request, viewer, job, chosen.get(job.id), first, rows):
-                return JobPage(rows, rest)
-        return JobPage(rows)
+        return await Listing(self._searches, self.viewer(caller), request).page()
 
     async def usage(self, caller: Caller, query: UsageQuery) -> Usage:
         return Usage(await self._searches.usage(query))
 
     async def audit(self, caller: Caller, query: ListAudit) -> Audit:
         return Audit(await self._searches.audit(query))
-
-    async def _list_tasks(
-        self,
-        request: ListJobs,
-        viewer: Viewer,
-        job: Job,
-        chosen: Indices | None,
-        first: int,
-        rows: list[JobStatus],
-    ) -> str | None:
-        """Add an array's tasks to `rows`. Returns the next page if they did not all fit."""
-        room = request.limit - len(rows)
-        first, last = (max(first, chosen[0][0]), chosen[-1][1]) if chosen else (first, _LAST_INDEX)
-        records = await self._searches.tasks(
-            job.id, first, last, request.states, request.ended_since_ms, room + 1
-        )
-        tasks = [decode_task(record) for record in records]
-        rows += [
-            viewer.task(job, task)
-            for task in tasks[:room]
-            if not chosen or indices.contains(chosen, task.index)
-        ]
-        if len(tasks) > room:
-            return job.id_of(tasks[room].index)
-        rows += [
-            row for row in viewer.unrecorded(job, chosen) if not request.states or row.state in request.states
-        ]
-        return None
-
-
-def _chosen_tasks(request: ListJobs) -> dict[int, Indices]:
-    """By array, the tasks that the ids name. An array that is also named whole is left out."""
-    selectors = [Selector.parse(text) for text in request.ids]
-    whole = {selector.job_id for selector in selectors if not selector.tasks}
-    chosen: dict[int, Indices] = {}
-    for job_id, tasks in selectors:
-        if tasks and job_id not in whole:
-            chosen[job_id] = indices.union(chosen.get(job_id, ()), tasks)
-    return chosen

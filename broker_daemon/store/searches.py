@@ -67,13 +67,13 @@ class Searches:
         """
         return await self._rows(sql, values)
 
-    async def tasks(
-        self, job_id: int, first: int, last: int, states: tuple[State, ...], since_ms: int | None, limit: int
-    ) -> list[bytes]:
+    async def tasks(self, job_id: int, first: int, last: int, request: ListJobs, limit: int) -> list[bytes]:
+        """The records of an array's tasks from `first` to `last` that match the request."""
+        states = encode(request.states or list(State)).decode()
         rows = await self._rows(
             "SELECT record FROM tasks WHERE job_id = ? AND position BETWEEN ? AND ? AND ended_ms >= ? "
             "AND state IN (SELECT value FROM json_each(?)) ORDER BY position LIMIT ?",
-            (job_id, first, last, since_ms or 0, encode(states or list(State)).decode(), limit),
+            (job_id, first, last, request.ended_since_ms or 0, states, limit),
         )
         return [record for (record,) in rows]
 
