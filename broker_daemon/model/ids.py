@@ -9,7 +9,6 @@ from broker_daemon.model.spelling import quoted
 
 _SELECTOR = re.compile(r"([0-9]{1,18})(?:_(?:([0-9]+)|\[([^\]]+)\]))?")
 _ID = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")  # a comma within brackets does not split
-_MOST_OVERLAPPING = 1000  # they are merged task by task, and one request may hold many ids
 
 # For scripts that need a task's id in digits: a 1, the job and the index. No job's own id gets that far.
 TASK_NUMBER_TEMPLATE = "1%8{job}%7{task}"
@@ -33,7 +32,7 @@ class Selector(NamedTuple):
         if numbered := _TASK_NUMBER.fullmatch(found[0]):
             return cls(int(numbered[1]), parse_indices(numbered[2]))
         tasks = found[2] or found[3]
-        return cls(int(found[1]), parse_indices(tasks, _MOST_OVERLAPPING) if tasks else None)
+        return cls(int(found[1]), parse_indices(tasks) if tasks else None)
 
     @property
     def only_index(self) -> int | None:

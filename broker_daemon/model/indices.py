@@ -21,15 +21,15 @@ _LAST = itemgetter(1)
 _SPAN = re.compile(r"([0-9]{1,9})(?:\s*-\s*([0-9]{1,9})(?:\s*:\s*([0-9]{1,9}))?)?")
 
 
-def parse_indices(text: str, most_overlapping: int = _MAX_INTERLEAVED_TASKS) -> Indices:
+def parse_indices(text: str) -> Indices:
     """Read a list of indices and ranges, such as `0,3,7-9` or `1-99:2`."""
     if text.count(",") >= MAX_SPANS:
         raise BrokerError(f"An array may list {MAX_SPANS:,} ranges at most. Split it.", Code.TOO_LARGE)
     spans = tuple(sorted(_parse_span(piece.strip()) for piece in text.split(",")))
     interleaved = _overlap(spans)
-    limit = most_overlapping if interleaved else MAX_TASKS
+    limit = _MAX_INTERLEAVED_TASKS if interleaved else MAX_TASKS
     if count(spans) > limit:
-        kind = "Ranges that overlap" if interleaved else "An array"
+        kind = "An array of overlapping ranges" if interleaved else "An array"
         raise BrokerError(
             f"{kind} may have {limit:,} tasks, and {quoted(text)} has {count(spans):,}. Split it.",
             Code.TOO_LARGE,

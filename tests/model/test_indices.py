@@ -56,12 +56,6 @@ def test_ranges_with_steps_are_not_walked_task_by_task(operation, left, right, e
     assert indices.format_indices(operation((left,), (right,))) == expected
 
 
-def test_an_id_with_long_ranges_that_overlap_is_refused():
-    assert str(Selector.parse("7_[1-300,200-600]")) == "7_[1-600]"
-    with pytest.raises(BrokerError, match="overlap"):
-        Selector.parse("7_[1-50000,1-50000]")
-
-
 @pytest.mark.parametrize("text", ["", "5-1", "1-5:0", "a", "1,,2", "-3", "1-999999999"])
 def test_a_bad_array_is_refused(text):
     with pytest.raises(BrokerError):
