@@ -1,12 +1,16 @@
 """Numbered ads, with a column for each attribute that has lately been asked about."""
 
+from collections import Counter
 from collections.abc import Iterable
 from weakref import WeakSet
 
+from broker_daemon.classad import Value
 from broker_daemon.collector.ad import ABSENT, Ad, Shape, Stored
 from broker_daemon.collector.budget import Budget
-from broker_daemon.collector.columns import Column, build_column, empty_column
-from broker_daemon.model.bitsets import from_flags
+from broker_daemon.collector.columns import Column, Verdicts, build_column, empty_column
+from broker_daemon.model.bitsets import from_flags, members, set_of
+
+_SHARE_READ_SINGLY = 1 / 16  # of the ads. Reading that many one by one costs about as much as a column.
 
 
 class Index:
@@ -16,6 +20,7 @@ class Index:
         self._max_columns = max_columns
         self._columns = {key: build_column([]) for key in usual_keys}  # the least recently used first
         self._usual_keys = frozenset(self._columns)
+        self._read_singly: Counter[str] = Counter()  # rows, for attributes that have no column
         self._shapes: WeakSet[Shape] = WeakSet()
         self._is_taken = bytearray()
         self._rows: int | None = 0
@@ -63,6 +68,24 @@ class Index:
         """The columns keep the row's old cells, which nobody asks about until it is put again."""
         self.ads[row], self._is_taken[row], self._rows = None, 0, None
 
+    def compare(self, key: str, symbol: str, constant: Value, rows: int, budget: Budget) -> Verdicts:
+        """A question about a few of the ads builds no column, until such questions have added up."""
+        if key not in self._columns:
+            if len(self._read_singly) > self._max_columns:
+                self._read_singly.clear()  # users can make up names without end
+            self._read_singly[key] += rows.bit_count()
+            if self._read_singly[key] < len(self.ads) * _SHARE_READ_SINGLY:
+                return self._compare_singly(key, symbol, constant, list(members(rows)), budget)
+        return self.column(key, budget).compare(symbol, constant, rows, budget)
+
+    def _compare_singly(
+        self, key: str, symbol: str, constant: Value, few: list[int], budget: Budget
+    ) -> Verdicts:
+        budget.left -= 4 * len(few)
+        column = build_column([self.at(row).stored(key) for row in few])
+        verdicts = column.compare(symbol, constant, (1 << len(few)) - 1, budget)
+        return Verdicts(*(set_of(few[at] for at in members(places)) for places in verdicts))
+
     def column(self, key: str, budget: Budget) -> Column:
         column = self._columns.pop(key, None)
         if column is None:
@@ -81,8 +104,6 @@ class Index:
 
     def _cells(self, key: str) -> list[Stored]:
         positions = {shape: shape.positions.get(key) for shape in self._shapes}
-        if len(set(positions.values())) == 1 and (at := next(iter(positions.values()))) is not None:
-            return [ABSENT if ad is None else ad.values[at] for ad in self.ads]  # as among like hosts
         return [
             ABSENT if ad is None or (at := positions[ad.shape]) is None else ad.values[at] for ad in self.ads
         ]

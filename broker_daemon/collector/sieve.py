@@ -129,8 +129,7 @@ class Sieve:
             key = self._key_in_ad(attribute, place)
             if key and (constant := self._constant(other, place)) is not _NOT_CONSTANT:
                 self._survey.read.add(key)
-                column = self._survey.index.column(key, self._budget)
-                return column.compare(turned, constant, rows, self._budget)
+                return self._survey.index.compare(key, turned, constant, rows, self._budget)
         return Verdicts(unsure=rows)
 
     def _unfold(self, key: str, rows: int, place: _Place) -> Verdicts:

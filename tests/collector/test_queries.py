@@ -31,6 +31,16 @@ def test_the_index_agrees_with_plain_evaluation_while_ads_change(seed):
     assert len(answers) > 20
 
 
+def test_a_part_that_few_ads_reach_gives_the_same_before_and_after_it_has_a_column():
+    rng, site = random.Random(0), Collector()
+    site.update([{"Name": f"a{n}", "Rack": n % 80, **random_attributes(rng)} for n in range(1000)])
+    ads = [classad.ad_from_json(ad) for ad in site.query()]
+    for rack in range(8):
+        for part in ("Many < 500", 'Text >= "t5"', "Odd =?= 1", "Flag == true", "Missing =!= 1"):
+            where = f"Rack == {rack} && {part}"
+            assert site.names(where) == passing_one_by_one(ads, where, site.now_s), where
+
+
 def test_a_column_survives_more_values_than_it_has_codes():
     site = Collector()
     site.update([{"Name": f"a{n}", "X": 0} for n in range(20)])
