@@ -1,9 +1,8 @@
-"""One connection to an MQTT server, and the reasons why there may be none."""
+"""One connection to an MQTT server."""
 
 import asyncio
 import os
 import socket
-import ssl
 from collections import deque
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -12,21 +11,19 @@ from typing import Any
 import aiomqtt
 
 from broker_daemon.bus import MAX_PACKET_BYTES, MAX_UNSENT_BYTES, OnMessage, deliver, log
+from broker_daemon.bus.failures import HUNG_UP, SILENT, explain
 from broker_daemon.bus.reading import Sieve
+from broker_daemon.bus.tls import Handshake
 from broker_daemon.config.login import Login
 from broker_daemon.model.errors import BrokerError, Code
 
 CONNECT_TIMEOUT_S = 4.0
+# When thousands of hosts return at once, the server has a line of handshakes. Whoever gave up and joined
+# the line again would keep it busy with those who have gone.
+SERVICE_CONNECT_TIMEOUT_S = 30.0
 FLUSH_TIMEOUT_S = 2.0
 KEEPALIVE_S = 20
 _PACKET_OVERHEAD_BYTES = 1000  # what paho keeps in memory beside each unsent payload
-_HUNG_UP = "it hung up. Check 'port' and 'tls' in the credential file"
-_SILENT = "it does not answer. Check the network, and 'port' and 'tls' in the credential file"
-_REFUSED_LOGIN = (134, 135)  # bad user name or password, not authorised
-
-
-class LoginRefused(BrokerError):
-    """The server was reached, and said no."""
 
 
 class Link(aiomqtt.Client):
@@ -36,7 +33,10 @@ class Link(aiomqtt.Client):
     without bound. Here they are handled as they are read, so TCP slows a sender that is too fast.
     """
 
-    def __init__(self, login: Login, on_message: OnMessage, *, anonymous: bool = False) -> None:
+    def __init__(
+        self, login: Login, on_message: OnMessage, timeout_s: float, *, anonymous: bool = False
+    ) -> None:
+        self._handshake = Handshake(login, timeout_s) if login.tls else None
         super().__init__(
             login.address,
             login.port,
@@ -46,11 +46,11 @@ class Link(aiomqtt.Client):
             protocol=aiomqtt.ProtocolVersion.V311,
             clean_session=True,
             keepalive=KEEPALIVE_S,
-            timeout=CONNECT_TIMEOUT_S,
-            tls_context=tls_context(login) if login.tls else None,
+            timeout=timeout_s,
+            tls_context=self._handshake.context if self._handshake else None,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
-        self._client.connect_timeout = CONNECT_TIMEOUT_S
+        self._client.connect_timeout = CONNECT_TIMEOUT_S  # of TCP, which nothing can break off
         self._client.disable_logger()
         sieve = Sieve(self._client._sock_recv, self._hear, self._read_again)
         self._client._sock_recv = sieve.recv  # type: ignore[method-assign, assignment]
@@ -103,6 +103,8 @@ class Link(aiomqtt.Client):
     async def aclose(self) -> None:
         """Say goodbye behind all that is unsent, and free the socket even if the server is deaf."""
         self._is_closed = True
+        if self._handshake:
+            self._handshake.break_off()
         try:
             if self._client.is_connected() and not self._disconnected.done():
                 self._client.disconnect()
@@ -121,7 +123,7 @@ class Link(aiomqtt.Client):
         if fut.done():
             return fut.result()
         fut.cancel()
-        raise aiomqtt.MqttError(_HUNG_UP if self._disconnected.done() else _SILENT)
+        raise aiomqtt.MqttError(HUNG_UP if self._disconnected.done() else SILENT)
 
     def _on_disconnect(self, *_: Any) -> None:
         if not self._disconnected.done():
@@ -161,53 +163,7 @@ class Link(aiomqtt.Client):
             self._loop.add_writer(sock.fileno(), self._client.loop_write)
 
 
-async def try_login(login: Login, *, anonymous: bool = False) -> None:
+async def try_login(login: Login, timeout_s: float = CONNECT_TIMEOUT_S, *, anonymous: bool = False) -> None:
     """Log in and out again, or raise the reason why not."""
-    async with aclosing(Link(login, lambda topic, payload: None, anonymous=anonymous)) as link:
+    async with aclosing(Link(login, lambda topic, payload: None, timeout_s, anonymous=anonymous)) as link:
         await link.open()
-
-
-class _ImpatientSocket(ssl.SSLSocket):
-    def do_handshake(self, block: bool = False) -> None:
-        self.settimeout(CONNECT_TIMEOUT_S)  # paho would wait out the keepalive, and hold up an exit
-        super().do_handshake(block)
-
-
-def tls_context(login: Login) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cadata=login.ca)
-    except (ssl.SSLError, TypeError, ValueError):
-        raise BrokerError(
-            f"The key 'ca' in {login.file or 'the login'} does not hold a PEM certificate. "
-            "Ask your admin for a new credential file."
-        ) from None
-    context.sslsocket_class = _ImpatientSocket
-    return context
-
-
-def explain(error: Exception, login: Login) -> BrokerError:
-    server = f"the MQTT server at {login.address}:{login.port}"
-    cause = error.__context__  # aiomqtt turns every OSError into text
-    if isinstance(error, aiomqtt.MqttCodeError) and error.rc in _REFUSED_LOGIN:
-        return LoginRefused(
-            f"The login {login.principal} was refused by {server}. Its password is wrong or was revoked: "
-            "ask your admin for a new credential file.",
-            Code.FORBIDDEN,
-        )
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        return BrokerError(
-            f"The certificate of {server} is not trusted: {cause.verify_message.rstrip('.')}. "
-            "Check this machine's clock, and have your admin run `broker doctor` on the head node.",
-            Code.FORBIDDEN,
-        )
-    if isinstance(cause, ConnectionRefusedError):
-        reason = "nothing is listening there. Check that it is running"
-    elif isinstance(cause, socket.gaierror) or isinstance(error, UnicodeError):
-        reason = "that name is not known. Check 'address' in the credential file"
-    elif isinstance(cause, ssl.SSLError | ConnectionResetError):
-        reason = _HUNG_UP
-    elif isinstance(cause, TimeoutError):
-        reason = _SILENT
-    else:
-        reason = str(error)
-    return BrokerError(f"Cannot reach {server}: {reason}.", Code.UNREACHABLE)

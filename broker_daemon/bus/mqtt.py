@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from broker_daemon.bus import OnConnection, OnMessage, log
-from broker_daemon.bus.link import Link
+from broker_daemon.bus.link import SERVICE_CONNECT_TIMEOUT_S, Link
 from broker_daemon.config.login import Login
 from broker_daemon.model.errors import BrokerError, Code
 
@@ -16,8 +16,9 @@ LONGEST_LOCAL_PAUSE_S = 0.25  # a try at a stopped `broker up` only reads a file
 
 
 class MqttBus:
-    def __init__(self, login: Login) -> None:
+    def __init__(self, login: Login, connect_timeout_s: float = SERVICE_CONNECT_TIMEOUT_S) -> None:
         self.login = login
+        self._connect_timeout_s = connect_timeout_s
         self.problem: BrokerError | None = None
         self._link: Link | None = None
 
@@ -48,7 +49,7 @@ class MqttBus:
     ) -> None:
         login = self.login.current()
         server = f"the MQTT server at {login.address}:{login.port}"
-        link = Link(login, on_message)
+        link = Link(login, on_message, self._connect_timeout_s)
         try:
             await link.open()
             await self._vet_server(login)

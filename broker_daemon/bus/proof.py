@@ -11,7 +11,8 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
-from broker_daemon.bus.link import Link, LoginRefused, try_login
+from broker_daemon.bus.failures import LoginRefused
+from broker_daemon.bus.link import CONNECT_TIMEOUT_S, Link, try_login
 from broker_daemon.bus.mqtt import MqttBus
 from broker_daemon.config.login import Login
 from broker_daemon.model.errors import BrokerError, Code
@@ -31,23 +32,23 @@ class ProvenBus(MqttBus):
         self._probe_login = probe_login
 
     async def _vet_server(self, login: Login) -> None:
-        await prove_acl(login, self._probe_login.current())
+        await prove_acl(login, self._probe_login.current(), self._connect_timeout_s)
 
 
-async def prove_acl(daemon: Login, probe: Login) -> None:
+async def prove_acl(daemon: Login, probe: Login, timeout_s: float = CONNECT_TIMEOUT_S) -> None:
     """Raise FORBIDDEN if the server is unsafe, and UNREACHABLE if that could not be found out."""
     if (probe.address, probe.port, probe.site) != (daemon.address, daemon.port, daemon.site):
         raise BrokerError("The daemon's login and its probe login must name the same server and site.")
-    await _prove_topics(daemon, probe)
+    await _prove_topics(daemon, probe, timeout_s)
     with suppress(LoginRefused):
-        await try_login(probe, anonymous=True)
+        await try_login(probe, timeout_s, anonymous=True)
         raise _unsafe(daemon, "accepted a login without a name")
     with suppress(LoginRefused):
-        await try_login(replace(probe, password=os.urandom(16).hex()))
+        await try_login(replace(probe, password=os.urandom(16).hex()), timeout_s)
         raise _unsafe(daemon, "accepted a wrong password")
 
 
-async def _prove_topics(daemon: Login, probe: Login) -> None:
+async def _prove_topics(daemon: Login, probe: Login, timeout_s: float) -> None:
     site, nonce = daemon.site, os.urandom(8).hex()
     strangers = [f"{kind}.proof-{nonce}" for kind in (Kind.USER, Kind.HOST, Kind.SITE)]
     from_daemon, to_daemon = (name(site, daemon.principal, _CHANNEL) for name in (from_topic, to_topic))
@@ -58,8 +59,8 @@ async def _prove_topics(daemon: Login, probe: Login) -> None:
 
     reads, writes = f"{nonce} read".encode(), f"{nonce} write".encode()
     async with (
-        _listener(daemon, writes, [wildcards[0]], [to_daemon]) as witness,
-        _listener(probe, reads, [to_probe], [*private, *wildcards]) as intruder,
+        _listener(daemon, writes, [wildcards[0]], [to_daemon], timeout_s) as witness,
+        _listener(probe, reads, [to_probe], [*private, *wildcards], timeout_s) as intruder,
     ):
         for topic in (*forged, from_probe):
             intruder.link.send(topic, writes)
@@ -74,8 +75,8 @@ async def _prove_topics(daemon: Login, probe: Login) -> None:
 class _Listener:
     """Notes the topics on which one payload arrives, so that proofs which overlap do not mix."""
 
-    def __init__(self, login: Login, payload: bytes) -> None:
-        self.link = Link(login, self._note)
+    def __init__(self, login: Login, payload: bytes, timeout_s: float) -> None:
+        self.link = Link(login, self._note, timeout_s)
         self._login = login
         self._payload = payload
         self._topics: asyncio.Queue[str] = asyncio.Queue()
@@ -101,9 +102,9 @@ class _Listener:
 
 @asynccontextmanager
 async def _listener(
-    login: Login, payload: bytes, needed: Sequence[str], wanted: Sequence[str]
+    login: Login, payload: bytes, needed: Sequence[str], wanted: Sequence[str], timeout_s: float
 ) -> AsyncIterator[_Listener]:
-    listener = _Listener(login, payload)
+    listener = _Listener(login, payload, timeout_s)
     async with aclosing(listener.link) as link:
         await link.open()
         await link.listen(needed)

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from broker_daemon.bus import Bus
+from broker_daemon.bus.link import CONNECT_TIMEOUT_S
 from broker_daemon.bus.mqtt import MqttBus
 from broker_daemon.client.pending import Pending
 from broker_daemon.config.login import Login, find_login
@@ -72,7 +73,7 @@ class Connection:
     ) -> Self:
         """To the site of a login or a credential file, or else the one that is found in the usual places."""
         login = config if isinstance(config, Login) else find_login(config)
-        return cls(MqttBus(login), login.site, login.principal, patience_s)
+        return cls(MqttBus(login, CONNECT_TIMEOUT_S), login.site, login.principal, patience_s)
 
     @property
     def user(self) -> str:

@@ -9,7 +9,8 @@ from paho.mqtt.client import topic_matches_sub
 
 from broker_daemon.bus import session
 from broker_daemon.bus.embedded import EmbeddedServer
-from broker_daemon.bus.link import LoginRefused, try_login
+from broker_daemon.bus.failures import LoginRefused
+from broker_daemon.bus.link import try_login
 from broker_daemon.bus.mqtt import MqttBus
 from broker_daemon.bus.router import Router, is_filter
 from broker_daemon.config.login import find_login, offered_login

@@ -25,8 +25,8 @@ def server(tmp_path):
         yield server
 
 
-async def problem_of(login, **changes):
-    async with peer(MqttBus(replace(login, file=None, **changes)), up=False) as client:
+async def problem_of(login, timeout_s=30, **changes):
+    async with peer(MqttBus(replace(login, file=None, **changes), timeout_s), up=False) as client:
         return client.bus.problem
 
 
@@ -84,11 +84,25 @@ async def test_each_failure_names_its_cause(server):
 
 
 @pytest.mark.parametrize("tls", [False, True])
-async def test_a_mute_server_is_given_up(server, monkeypatch, tls):
-    monkeypatch.setattr(link, "CONNECT_TIMEOUT_S", 0.05)
+async def test_a_mute_server_is_given_up(server, tls):
     with socket.create_server(("127.0.0.1", 0)) as mute:
-        problem = await problem_of(server.daemon_login, port=mute.getsockname()[1], tls=tls)
+        problem = await problem_of(server.daemon_login, 0.05, port=mute.getsockname()[1], tls=tls)
     assert "does not answer" in str(problem)
+
+
+async def test_stopping_breaks_off_a_handshake(server):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        login = replace(server.daemon_login, file=None, port=mute.getsockname()[1])
+        running = asyncio.create_task(MqttBus(login, 3600).run([REQUESTS], print, bool))
+        mute.settimeout(30)
+        with (await asyncio.to_thread(mute.accept))[0] as client:
+            client.settimeout(30)
+            assert await asyncio.to_thread(client.recv, 1)  # its hello
+            running.cancel()
+            await asyncio.wait([running])
+            while client.recv(2**16):  # until it hangs up
+                pass
+        await asyncio.wait_for(asyncio.get_running_loop().shutdown_default_executor(), 30)
 
 
 async def test_a_stalled_server_costs_bounded_memory(server, monkeypatch):

@@ -4,7 +4,7 @@ import os
 import socket
 import time
 
-from broker_daemon.bus.link import tls_context
+from broker_daemon.bus.tls import tls_context
 from broker_daemon.protocol.topics import from_topic
 
 _CONNECT, _PUBLISH = 0x10, 0x30
