@@ -132,6 +132,7 @@ class FollowCalls(Calls):
         until_ms = None if until is None else to_ms(until, is_end=True)
         where["states"] = where.get("states") or sorted(ENDED)
         query = replace(_query(since, tasks, where), submitted_before_ms=until_ms)
+        query.ended_before_ms = None if tasks else until_ms  # a task may end long before its array
         return [
             job
             for job in await self._listed(query, None, None)

@@ -148,6 +148,7 @@ class JobFilter(Message):
 
 class ListJobs(JobFilter):
     ended_since_ms: Annotated[int, Meta(ge=0, le=2**62)] | None = None  # leave out what ended earlier
+    ended_before_ms: Annotated[int, Meta(ge=0, le=2**62)] | None = None  # of whole jobs and arrays
     submitted_before_ms: Annotated[int, Meta(ge=0, le=2**62)] | None = None
     tasks: bool = False  # an array as its tasks, with those not started folded into one row
     ignore_case: bool = False  # in `name`

@@ -6,13 +6,12 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
-import aiosqlite
-
 from broker_daemon.config.locks import locked_folder
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.store import reservations, schema
 from broker_daemon.store.lookups import Lookups
 from broker_daemon.store.overview import RecentPast, pruning
+from broker_daemon.store.readers import Readers, open_readers
 from broker_daemon.store.rows import Statement, write
 from broker_daemon.store.searches import Searches
 from broker_daemon.store.writer import Writer
@@ -34,12 +33,12 @@ def reporting_failure(doing: str, path: Path) -> Iterator[None]:
 
 
 class Store:
-    def __init__(self, path: Path, writer: Writer, lookups: Lookups, searcher: aiosqlite.Connection) -> None:
+    def __init__(self, path: Path, writer: Writer, lookups: Lookups, readers: Readers) -> None:
         self._path = path
         self._writer = writer
         self.lookups = lookups
-        self.searches = Searches(searcher)
-        self.recent_past = RecentPast(searcher)
+        self.searches = Searches(readers)
+        self.recent_past = RecentPast(readers)
 
     async def commit(self, batch: Sequence[Statement]) -> int:
         """On disk when this returns. After a failure memory is ahead of the disk, so the daemon must exit."""
@@ -94,8 +93,5 @@ async def open_store(folder: Path) -> AsyncIterator[Store]:
             await stack.enter_async_context(writer)
             await writer.run(schema.prepare, path)
             reader = stack.enter_context(closing(schema.open_to_read(path)))
-            searcher = await stack.enter_async_context(
-                aiosqlite.connect(schema.read_only_uri(path), uri=True)
-            )
-            stack.push_async_callback(searcher.interrupt)
-        yield Store(path, writer, Lookups(reader), searcher)
+            readers = await stack.enter_async_context(open_readers(schema.read_only_uri(path)))
+        yield Store(path, writer, Lookups(reader), readers)

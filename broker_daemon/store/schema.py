@@ -51,6 +51,12 @@ MIGRATIONS = (
     {reservations.SCHEMA}
     {overview.SCHEMA}
     """,
+    # Listings find their jobs in these indexes alone, however many jobs wait or have ended.
+    f"""
+    DROP INDEX jobs_by_end;
+    CREATE INDEX jobs_by_end ON jobs (ended_ms, id, owner, state, is_array);
+    CREATE INDEX unfinished_by_owner ON jobs (owner) WHERE ended_ms = {NOT_ENDED};
+    """,
 )
 
 
