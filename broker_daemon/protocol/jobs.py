@@ -194,6 +194,9 @@ class Progress(Answer):
 class Steer(JobFilter):
     """Without `ids`, acts on the caller's unfinished jobs that match, or for an admin on those of `owner`."""
 
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE)] | None = None  # without `ids`: look at only so many jobs
+    page: Annotated[int, Meta(ge=0, le=2**62)] | None = None  # `next_page` of the answer before
+
 
 class Requeue(Message):
     ids: Ids
@@ -206,9 +209,10 @@ class SendSignal(Message):
     to_steps: bool = False
 
 
-class Steered(Answer):
+class Steered(Answer, omit_defaults=True):
     changed: int  # jobs
     problems: list[str]  # one for each id that could not be changed
+    next_page: int | None = None  # where a request with a `limit` stopped
 
 
 class Update(Wants, kw_only=True):
