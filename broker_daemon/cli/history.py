@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from broker_daemon.cli import common, describe, output
 from broker_daemon.cli.options import OptionGroup, option, parsed, with_option_groups
-from broker_daemon.cli.selection import FilterOptions, own_name
+from broker_daemon.cli.selection import FilterOptions, Mine, Tasks
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.following import FollowCalls
 from broker_daemon.client.times import to_ms
@@ -49,17 +49,18 @@ class ReportOptions(OptionGroup):
 def history(
     where: FilterOptions,
     report: ReportOptions,
-    mine: Annotated[bool, option("--mine", "--me", "-m", help="Only your own jobs.")] = False,
-    tasks: Annotated[bool, option("--tasks", help="List the tasks of arrays.")] = False,
+    mine: Mine = False,
+    tasks: Tasks = False,
 ) -> None:
     """List the jobs that ended in a period, which is the last 30 days unless you give one."""
     report.check()
+    where.refuse_with_mine(mine)
     conditions = where.as_keywords()
     since = report.since or (None if report.until else "30d")
 
     async def fetch(connection: Connection) -> list[JobStatus]:
         if mine:
-            conditions["owner"] = own_name(connection)
+            conditions["owner"] = connection.user
         return await FollowCalls(connection).history(
             since=since, until=report.until, tasks=tasks, **conditions
         )

@@ -11,7 +11,7 @@ import typer
 from broker_daemon.cli import common, describe, output
 from broker_daemon.cli.degraded import warn_of_degraded
 from broker_daemon.cli.options import blamed_on, option, with_option_groups
-from broker_daemon.cli.selection import FilterOptions, Ids, Selection, own_name
+from broker_daemon.cli.selection import FilterOptions, Ids, Mine, Selection, Tasks
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.following import FollowCalls
 from broker_daemon.model.errors import BrokerError, Code
@@ -29,25 +29,26 @@ _LONGEST_NAME = 40
 def jobs(
     where: FilterOptions,
     ids: Ids = None,
-    mine: Annotated[bool, option("--mine", "--me", "-m", help="Only your own jobs.")] = False,
+    mine: Mine = False,
     every: Annotated[bool, option("--all", "-a", help="Also those that ended over an hour ago.")] = False,
-    tasks: Annotated[bool, option("--tasks", help="List the tasks of arrays.")] = False,
+    tasks: Tasks = False,
     last: Annotated[int | None, option("--last", "-n", metavar="N", min=1, help="Only the newest N.")] = None,
     as_json: common.Json = False,
 ) -> None:
     """List the jobs that are unfinished, or that ended in the last hour."""
+    where.refuse_with_mine(mine)
     selection, conditions = Selection(ids), where.as_keywords()
     since = None if every or last or selection.is_given else _RECENT
 
     async def fetch(connection: Connection) -> list[JobStatus]:
         if mine:
-            conditions["owner"] = own_name(connection)
+            conditions["owner"] = connection.user
         chosen = await selection.ids(connection, conditions["owner"])
         found = await FollowCalls(connection).jobs(
             chosen, since=since, tasks=tasks, newest_first=bool(last), limit=last, **conditions
         )
         if not as_json:
-            await warn_of_degraded(connection, owner=own_name(connection))
+            await warn_of_degraded(connection, owner=connection.user)
         return found[::-1] if last else found
 
     found = common.run(fetch)

@@ -1,20 +1,19 @@
 """Naming jobs on the command line: by id, by a range of ids, or by what they are."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from broker_daemon.cli.options import OptionGroup, blamed_on, option, parsed
 from broker_daemon.client.connection import Connection
-from broker_daemon.client.following import Filter, FollowCalls, parse_states
+from broker_daemon.client.following import Filter, parse_states
+from broker_daemon.client.paging import pages
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ids import Selector, split_ids
-from broker_daemon.model.jobs import ENDED, State
-from broker_daemon.model.principals import Principal
-
-UNFINISHED = tuple(state for state in State if state not in ENDED)
+from broker_daemon.model.jobs import State
+from broker_daemon.protocol.jobs import LIST_JOBS, MAX_PAGE, ListJobs
 
 _RANGE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 
@@ -24,23 +23,31 @@ Ids = Annotated[
 ]
 
 
+Mine = Annotated[bool, option("--mine", "--me", "-m", help="Only your own jobs.")]
+Tasks = Annotated[bool, option("--tasks", help="List the tasks of arrays.")]
+
+
 class FilterOptions(OptionGroup):
     name: Annotated[
         str | None, option("--name", metavar="PATTERN", help="Jobs of this name; * and ? are wildcards.")
     ] = None
     state: Annotated[
-        list[str] | None, option("--state", "-s", metavar="STATES", help="Jobs in these states.")
+        list[str] | None,
+        option("--state", "-s", metavar="STATES", help="Jobs in these states, such as running,failed."),
     ] = None
     queue: Annotated[str | None, option("--queue", "-q", metavar="NAME", help="Jobs in this queue.")] = None
     user: Annotated[str | None, option("--user", "-u", metavar="NAME", help="Jobs of this user.")] = None
 
     def as_keywords(self) -> Filter:
+        if "" in (self.name, self.queue, self.user):
+            # Such as `--name "$run"` with the variable unset, which must not come to mean every job.
+            raise typer.BadParameter("--name, --queue and --user cannot be empty.")
         states = parsed("--state", parse_states, self.state)
         return {"name": self.name, "states": states, "queue": self.queue, "owner": self.user}
 
-
-def own_name(connection: Connection) -> str:
-    return Principal.parse(connection.principal).name
+    def refuse_with_mine(self, mine: bool) -> None:
+        if mine and self.user:
+            raise typer.BadParameter("Give --mine or --user, not both.")
 
 
 class Selection:
@@ -64,14 +71,25 @@ class Selection:
             self._ids.append(str(Selector.parse(text)))
 
     async def ids(
-        self, connection: Connection, owner: str | None = None, states: Iterable[State] = ()
+        self, connection: Connection, owner: str | None = None, states: Sequence[State] = ()
     ) -> list[str] | None:
         """None where none were typed. A range takes in only jobs in `states`, if any are given."""
         if not self._ranges:
             return self._ids if self.is_given else None
-        owner = owner or own_name(connection)
-        jobs = await FollowCalls(connection).jobs(owner=owner, states=states)
-        inside = [job.id for job in jobs if any(int(job.id) in span for span in self._ranges)]
+        owner = owner or connection.user
+        inside = [
+            each for span in self._ranges for each in await _ids_within(connection, span, owner, states)
+        ]
         if not inside and not self._ids:
             raise BrokerError(f"That range holds no job of {owner} to which this applies.", Code.NOT_FOUND)
         return list(dict.fromkeys(self._ids + inside))
+
+
+async def _ids_within(connection: Connection, span: range, owner: str, states: Sequence[State]) -> list[str]:
+    query = ListJobs(owner=owner, states=tuple(states), page=str(span.start), limit=min(len(span), MAX_PAGE))
+    ids = []
+    async for page in pages(connection, LIST_JOBS, query):
+        ids += [job.id for job in page.jobs if int(job.id) in span]
+        if page.next_page and int(page.next_page) not in span:
+            break
+    return ids

@@ -1,17 +1,17 @@
 """`broker cancel`, `hold`, `release`, `requeue`, `signal` and `update`."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
 
 import typer
 
 from broker_daemon.cli import common, output
 from broker_daemon.cli.options import WantOptions, blamed_on, option, with_option_groups
-from broker_daemon.cli.selection import UNFINISHED, FilterOptions, Ids, Selection
+from broker_daemon.cli.selection import FilterOptions, Ids, Selection
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.steering import SteerCalls, parse_signal
-from broker_daemon.model.jobs import State
+from broker_daemon.model.jobs import UNFINISHED, State
 from broker_daemon.model.spelling import counted
 from broker_daemon.protocol.jobs import Steered
 
@@ -43,12 +43,9 @@ def _steer(
     selection: Selection,
     where: FilterOptions,
     every: bool,
-    states_in_range: Iterable[State],
+    states_in_range: Sequence[State],
 ) -> Steered:
     conditions = where.as_keywords()
-    if "" in conditions.values():
-        # Such as `--name "$run"` with the variable unset, which must not come to mean every job.
-        raise typer.BadParameter("--name, --queue and --user cannot be empty.")
     if not (selection.is_given or every or any(conditions.values())):
         raise typer.BadParameter("Say which jobs: give ids, --name, --state, --queue, --user or --all.")
     if every and not where.name:

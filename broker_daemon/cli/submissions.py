@@ -3,29 +3,39 @@
 import os
 import shutil
 from collections.abc import Sequence
-from functools import partial
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 from msgspec.structs import replace
 
-from broker_daemon.cli import common, output
+from broker_daemon.cli import output
 from broker_daemon.cli.options import OptionGroup, option, parsed
+from broker_daemon.client.descriptions import Settler
 from broker_daemon.client.offers import make_offer, wire_arguments
 from broker_daemon.client.options import JobOptions
 from broker_daemon.client.scripts import MAX_LIST_BYTES, read_text_file
+from broker_daemon.formats.description import Description
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.indices import parse_indices
 from broker_daemon.model.ostext import readable, to_wire
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.jobs import Offer
 
+if TYPE_CHECKING:
+    from broker_daemon.client.job_files import JobFile
+
 _LINE_PLACE = "{}"
 
 
 class Submission(NamedTuple):
     source: str  # names it in an error, where there are several
-    offer: Offer
+    job: Description
+    file: "JobFile | None" = None
+
+    async def offer(self, settler: Settler) -> Offer:
+        if self.file is None:
+            return self.job.offer
+        return await settler.offer_for(self.job, keeps_environment=self.file.names_environment)
 
 
 class ManyOptions(OptionGroup):
@@ -60,24 +70,20 @@ class ManyOptions(OptionGroup):
         if lines is not None:
             words, options["items"] = _sweep(words, lines)
         if script is None:
-            return [Submission("", make_offer(words, **options))]
+            return [Submission("", Description(make_offer(words, **options)))]
         return self._of_script(script, words, options, source="")
 
     def _of_script(
         self, path: str, words: Sequence[str], options: JobOptions, source: str
     ) -> list[Submission]:
-        # A command does not pay for the readers.
-        from broker_daemon.client.descriptions import is_settled, settle
-        from broker_daemon.client.job_files import JobFile
+        from broker_daemon.client.job_files import JobFile  # a command does not pay for the readers
 
         _refuse_command(path)
         file = JobFile(path, options, self.max_running)
         jobs, warnings = file.read(words)
         for warning in warnings:
             output.note(output.plain(warning))
-        settled = partial(settle, keeps_environment=file.names_environment)
-        offers = [job.offer if is_settled(job) else common.run(partial(settled, job=job)) for job in jobs]
-        return [Submission(source, offer) for offer in offers]
+        return [Submission(source, job, file) for job in jobs]
 
     def _check_usage(self, words: Sequence[str], *, has_script: bool) -> None:
         if self.scripts + (self.commands is not None) + (self.each_line is not None) > 1:
@@ -98,13 +104,12 @@ class ManyOptions(OptionGroup):
 
 
 def _refuse_command(path: str) -> None:
-    if program := shutil.which(path):
-        is_command = not os.path.exists(path) or _is_binary(program)
-        if is_command:
-            raise BrokerError(
-                f"{quoted(path)} is not a script in this folder. To run it as a command, put -- before it.",
-                Code.NOT_FOUND,
-            )
+    is_program = os.access(path, os.X_OK) and _is_binary(path) if os.path.isfile(path) else shutil.which(path)
+    if is_program:
+        raise BrokerError(
+            f"{quoted(path)} is not a script in this folder. To run it as a command, put -- before it.",
+            Code.NOT_FOUND,
+        )
 
 
 def _is_binary(path: str) -> bool:
@@ -125,13 +130,12 @@ def _lines_of(path: str, has_remarks: bool = False) -> list[tuple[int, bytes]]:
 
 def _shell_lines(path: str, options: JobOptions) -> list[Submission]:
     shared = make_offer(**options)
-    return [
-        Submission(
-            f"line {number}",
-            replace(shared, command=wire_arguments(("sh", "-c", line)), name=shared.name or _name_of(line)),
-        )
-        for number, line in _lines_of(path, has_remarks=True)
-    ]
+
+    def job_of(line: bytes) -> Description:
+        command = wire_arguments(("sh", "-c", line))
+        return Description(replace(shared, command=command, name=shared.name or _name_of(line)))
+
+    return [Submission(f"line {number}", job_of(line)) for number, line in _lines_of(path, has_remarks=True)]
 
 
 def _name_of(line: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
@@ -17,12 +18,13 @@ from broker_daemon.cli.options import (
 from broker_daemon.cli.submissions import ManyOptions, Submission
 from broker_daemon.cli.wait import report_failures, wait_visibly
 from broker_daemon.client.connection import Connection
+from broker_daemon.client.descriptions import Settler
 from broker_daemon.client.following import exit_code_of
 from broker_daemon.client.options import JobOptions
 from broker_daemon.client.submit_flags import FlowOptions, LaunchOptions
 from broker_daemon.client.submitting import SubmitCalls
 from broker_daemon.model.errors import BrokerError
-from broker_daemon.protocol.jobs import Accepted
+from broker_daemon.protocol.jobs import Accepted, Offer
 
 
 @ends_with_command
@@ -47,6 +49,7 @@ def submit(
     The script is copied now. The job runs in this directory, with this environment. Options go first.
     """
     words = words or []
+    flow.check()
     is_command = came_after_dashes(context)
     options: JobOptions = {**wants.as_keywords(), **launch.as_keywords(), **flow.as_keywords()}
     submissions = many.submissions(words, is_command, options)
@@ -78,7 +81,7 @@ def _only_ask(submissions: list[Submission], as_json: bool) -> None:
 
     if len(submissions) > 1:
         output.note(f"This is about the first of {len(submissions):,} jobs.")
-    dry_run(submissions[0].offer, as_json)
+    dry_run(common.run(lambda connection: submissions[0].offer(Settler(connection))), as_json)
 
 
 def _point_out_late_options(context: typer.Context, arguments: list[str]) -> None:
@@ -93,7 +96,7 @@ async def _offer_all(
     accepted: list[Accepted] = []
     notes: set[str] = set()
     sources = (submission.source for submission in submissions)
-    async for outcome in SubmitCalls(connection).offer_many(submission.offer for submission in submissions):
+    async for outcome in _outcomes(connection, submissions):
         source = next(sources)
         if isinstance(outcome, BrokerError):
             output.error(f"{output.plain(source)}: {outcome}" if source else str(outcome))
@@ -107,3 +110,18 @@ async def _offer_all(
                 output.note(note)
     sys.stdout.flush()  # whoever reads the ids should not have to sit out --wait
     return accepted
+
+
+async def _outcomes(
+    connection: Connection, submissions: list[Submission]
+) -> AsyncIterator[Accepted | BrokerError]:
+    calls, settler = SubmitCalls(connection), Settler(connection)
+    ready: list[Offer] = []
+    for submission in submissions:
+        if submission.job.after_names:  # which may be those of the jobs before it
+            async for outcome in calls.offer_many(ready):
+                yield outcome
+            ready = []
+        ready.append(await submission.offer(settler))
+    async for outcome in calls.offer_many(ready):
+        yield outcome

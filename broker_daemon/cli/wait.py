@@ -10,11 +10,11 @@ import typer
 from broker_daemon.cli import common, output
 from broker_daemon.cli.describe import ending_of
 from broker_daemon.cli.options import option, parsed
-from broker_daemon.cli.selection import UNFINISHED, Ids, Selection, own_name
+from broker_daemon.cli.selection import Ids, Selection
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.following import FollowCalls
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.model.jobs import State
+from broker_daemon.model.jobs import UNFINISHED, State
 from broker_daemon.model.units import format_duration, parse_duration_s
 from broker_daemon.protocol.jobs import JobStatus
 
@@ -36,7 +36,7 @@ def wait(
     async def wait_for_selection(connection: Connection) -> list[JobStatus]:
         chosen = await selection.ids(connection)
         if chosen is None:
-            mine = await FollowCalls(connection).jobs(owner=own_name(connection), states=UNFINISHED)
+            mine = await FollowCalls(connection).jobs(owner=connection.user, states=UNFINISHED)
             chosen = [job.id for job in mine]
         return await wait_visibly(connection, chosen, timeout_s)
 

@@ -10,13 +10,12 @@ from broker_daemon.client.offers import make_offer
 from broker_daemon.client.options import Argument, JobOptions
 from broker_daemon.client.scripts import MAX_LIST_BYTES, read_text_file
 from broker_daemon.formats.description import WHOLE_SITE, Description, Fields, Source
-from broker_daemon.model.jobs import ENDED, State
+from broker_daemon.model.jobs import UNFINISHED
 from broker_daemon.model.ostext import to_wire
 from broker_daemon.protocol.envelope import Empty
 from broker_daemon.protocol.jobs import Offer
-from broker_daemon.protocol.site import STATUS
+from broker_daemon.protocol.site import STATUS, SiteStatus
 
-UNFINISHED = tuple(state for state in State if state not in ENDED)
 _STOCK_QUEUES = (WHOLE_SITE, "default", "all.q")  # the last two come with OAR and Grid Engine
 
 
@@ -46,21 +45,33 @@ def user_of(connection: Connection) -> str:
     return connection.principal.partition(".")[2]
 
 
-def is_settled(job: Description) -> bool:
-    return not (job.after_names or job.offer.parallel_environment or job.offer.queue in _STOCK_QUEUES)
+class Settler:
+    """Fills in what a job file leaves to the site, which it asks only if need be."""
 
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._site: SiteStatus | None = None
 
-async def settle(connection: Connection, job: Description, *, keeps_environment: bool = False) -> Offer:
-    """A stock queue or a parallel environment that the site lacks stands for the whole site."""
-    offer = job.offer
-    if is_settled(job):
+    async def offer_for(self, job: Description, *, keeps_environment: bool = False) -> Offer:
+        """A stock queue or a parallel environment that the site lacks stands for the whole site."""
+        offer = job.offer
+        if offer.queue in _STOCK_QUEUES and offer.queue not in (await self._status()).queues:
+            offer = replace(offer, queue=None)
+        environment = None if keeps_environment else offer.parallel_environment
+        if environment and environment not in (await self._status()).parallel_environments:
+            offer = replace(offer, parallel_environment=None)
+        for name in job.after_names:
+            earlier = await FollowCalls(self._connection).jobs(
+                owner=self._connection.user, name=name, states=UNFINISHED
+            )
+            offer = replace(offer, after=(*offer.after, *(f"any:{each.id}" for each in earlier)))
         return offer
-    site = await connection.call(STATUS, Empty())
-    if offer.queue in _STOCK_QUEUES and offer.queue not in site.queues:
-        offer = replace(offer, queue=None)
-    if offer.parallel_environment not in site.parallel_environments and not keeps_environment:
-        offer = replace(offer, parallel_environment=None)
-    for name in job.after_names:
-        earlier = await FollowCalls(connection).jobs(owner=user_of(connection), name=name, states=UNFINISHED)
-        offer = replace(offer, after=(*offer.after, *(f"any:{each.id}" for each in earlier)))
-    return offer
+
+    async def _status(self) -> SiteStatus:
+        if self._site is None:
+            self._site = await self._connection.call(STATUS, Empty())
+        return self._site
+
+
+async def settle(connection: Connection, job: Description) -> Offer:
+    return await Settler(connection).offer_for(job)

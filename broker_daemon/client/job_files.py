@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from broker_daemon.client.connection import Connection
-from broker_daemon.client.descriptions import fields_of, settle, source_of
+from broker_daemon.client.descriptions import Settler, fields_of, source_of
 from broker_daemon.client.offers import wire_arguments
 from broker_daemon.client.options import Argument, JobOptions
 from broker_daemon.client.scripts import read_script
@@ -50,8 +50,9 @@ async def script_offers(
     readings = [file.read(arguments) for arguments in commands]
     for warning in dict.fromkeys(warning for reading in readings for warning in reading.warnings):
         warnings.warn(warning, stacklevel=2)
+    settler = Settler(connection)
     return [
-        await settle(connection, job, keeps_environment=file.names_environment)
+        await settler.offer_for(job, keeps_environment=file.names_environment)
         for reading in readings
         for job in reading.jobs
     ]

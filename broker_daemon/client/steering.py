@@ -1,13 +1,16 @@
 """Changing the course of jobs. An id that could not be changed is named in the answer's `problems`."""
 
+import asyncio
 import signal as signals
 from collections.abc import Iterable
 from typing import TypeVar, Unpack
 
+from msgspec.structs import replace
+
 from broker_daemon.client.connection import Calls
 from broker_daemon.client.following import Filter, id_batches, parse_states
 from broker_daemon.client.offers import make_update
-from broker_daemon.client.options import Changes, JobIds, as_tuple
+from broker_daemon.client.options import Changes, JobIds
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.envelope import Operation
@@ -22,6 +25,7 @@ from broker_daemon.protocol.jobs import (
     SendSignal,
     Steer,
     Steered,
+    Update,
 )
 
 Q = TypeVar("Q")
@@ -65,16 +69,19 @@ class SteerCalls(Calls):
 
     async def update(self, ids: JobIds, **changes: Unpack[Changes]) -> Steered:
         """Change what waiting jobs ask for. An admin can also change a running job's `time`."""
-        total = Steered(0, [])
-        for job_id in as_tuple(ids):
-            try:
-                answer = await self.connection.call(UPDATE, make_update(job_id, **changes))
-            except BrokerError as error:
-                if error.code not in _ABOUT_ONE_JOB:
-                    raise
-                answer = Steered(0, [str(error)])
-            _add(total, answer)
+        request, total = make_update(0, **changes), Steered(0, [])
+        for batch in id_batches(ids):
+            for answer in await asyncio.gather(*(self._update(replace(request, id=each)) for each in batch)):
+                _add(total, answer)
         return total
+
+    async def _update(self, request: Update) -> Steered:
+        try:
+            return await self.connection.call(UPDATE, request)
+        except BrokerError as error:
+            if error.code not in _ABOUT_ONE_JOB:
+                raise
+            return Steered(0, [str(error)])
 
     async def _steer(
         self, operation: Operation[Steer, Steered], ids: JobIds | None, where: Filter

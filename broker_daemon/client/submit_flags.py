@@ -3,6 +3,8 @@
 import re
 from typing import Annotated
 
+import typer
+
 from broker_daemon.client.flags import OptionGroup, assignments, option, parsed
 from broker_daemon.client.options import JobOptions
 from broker_daemon.client.steering import parse_signal
@@ -62,6 +64,11 @@ class FlowOptions(OptionGroup):
     site: Annotated[
         list[str] | None, option(metavar="NAMES", help="Peer sites that may run the job, or `any`.")
     ] = None
+
+    def check(self) -> None:
+        """Once all options are known, since `#BROKER` lines are also read one by one."""
+        if self.signal_steps and self.signal is None:
+            raise typer.BadParameter("--signal-steps needs --signal beside it, as in --signal USR1@5m.")
 
     def as_keywords(self) -> JobOptions:
         return {

@@ -162,3 +162,20 @@ def test_on_a_cluster_defaults_are_told_on_stderr_and_others_cannot_steer(cluste
     assert "holds no job of mallory" in broker.attempt("cancel", f"1-{job}", "--config", theirs).err
     assert "admin" in broker.attempt("drain", "n1", "--config", theirs).err
     assert broker("cancel", job, "--config", mine) == "Cancelled 1 job."
+
+
+def test_a_script_may_share_its_name_with_a_program(broker):
+    Path("true").write_text("exit 3\n")
+    assert broker.attempt("submit", "--wait", "true").code == 3
+
+
+def test_a_script_can_wait_by_name_for_one_that_is_submitted_with_it(broker):
+    Path("first.sh").write_text("#$ -N prepare -h\ntrue\n")
+    Path("second.sh").write_text("#$ -hold_jid prepare\ntrue\n")
+    first, second = broker("submit", "--scripts", "first.sh", "second.sh").split()
+    assert broker.json("show", second)["after"] == [f"any:{first}"]
+
+
+def test_signal_steps_is_refused_without_a_signal(broker):
+    result = broker.attempt("submit", "--signal-steps", "--", "true")
+    assert result.code == 2 and "needs --signal" in result.err
