@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
 
@@ -35,8 +35,21 @@ def read_ad_file(path: Path) -> Iterator[classad.ClassAd]:
 def print_ads(ads: list[JsonAd], form: Form) -> None:
     for number, ad in enumerate(ads):
         ordered = dict(sorted(ad.items(), key=lambda item: item[0].lower()))
-        text = classad.write_ads([classad.ad_from_json(ordered)], "new" if form is Form.NEW else "long")
-        output.line(("\n" if number else "") + text.removesuffix("\n"))
+        if number:
+            output.line()
+        if form is Form.NEW:
+            print_new_form(classad.write_ads([classad.ad_from_json(ordered)], "new").split("\n")[:-1])
+        else:
+            output.line(classad.write_ads([classad.ad_from_json(ordered)], "long").removesuffix("\n"))
+
+
+def print_new_form(lines: Iterable[str]) -> None:
+    """Invisible characters get the language's own escapes, so that what is shown reads back the same."""
+    output.line("\n".join(line if line.isprintable() else "".join(map(_visible, line)) for line in lines))
+
+
+def _visible(character: str) -> str:
+    return character if character.isprintable() else "".join(f"\\{byte:03o}" for byte in character.encode())
 
 
 def print_json(value: object) -> None:

@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from broker_daemon import classad
 from broker_daemon.cli import output
-from broker_daemon.cli.ad_text import read_ad_file
+from broker_daemon.cli.ad_text import print_new_form, read_ad_file
 from broker_daemon.cli.common import Json
 from broker_daemon.model.errors import BrokerError
 
@@ -68,7 +68,7 @@ def evaluate(
     if as_json:
         output.print_json(classad.value_to_json(results))
     else:
-        output.line("\n".join(map(classad.unparse, results)))
+        print_new_form(map(classad.unparse, results))
 
 
 evaluate.command_class = _TakesNegatives  # type: ignore[attr-defined]

@@ -34,6 +34,11 @@ def test_reads_both_ads_in_any_form(broker_eval, tmp_path):
     assert "holds several ads; using the first" in err
 
 
+def test_a_result_with_invisible_characters_reads_back_the_same(broker_eval):
+    text = '"é\xa0👩\u200d🔧"'
+    assert broker_eval(f"{broker_eval(text)[1]} =?= {text}")[1] == "true\n"
+
+
 def test_prints_json(broker_eval):
     assert json.loads(broker_eval("--json", "{1, x}", "1/0")[1]) == [[1, None], "/Expr(error)/"]
 
