@@ -25,7 +25,7 @@ class HostState(StrEnum):
 class ListHosts(Message):
     where: str | None = None  # a ClassAd constraint on the host's ad
     attributes: Annotated[tuple[str, ...], Meta(max_length=32)] = ()  # of the ad, to return
-    limit: Annotated[int, Meta(ge=1, le=MAX_HOST_PAGE)] = MAX_HOST_PAGE
+    limit: Annotated[int, Meta(ge=1, le=MAX_HOST_PAGE)] = 500  # more would hold the daemon for long
     page: str | None = None
 
 

@@ -105,6 +105,7 @@ def test_gpus_are_found_through_nvml_and_a_broken_one_is_left_out(monkeypatch):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, name, answer)
+    monkeypatch.setattr("ctypes.CDLL", lambda name: None)
     assert find_gpus() == [Gpu("GPU-ab", "NVIDIA L4", 16384, 8.9, "/dev/nvidia3")]
 
 
