@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import ssl
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,11 +16,14 @@ from broker_daemon import __version__
 from broker_daemon.bus.link import CONNECT_TIMEOUT_S, try_login
 from broker_daemon.bus.proof import prove_acl
 from broker_daemon.client.connection import Connection
-from broker_daemon.cluster import certificates
+from broker_daemon.cluster import accounts, certificates
 from broker_daemon.config.login import Login
+from broker_daemon.config.peers import peer_login
 from broker_daemon.model.errors import BrokerError
+from broker_daemon.model.spelling import listed
 from broker_daemon.model.units import format_duration, format_size
 from broker_daemon.protocol.envelope import Empty
+from broker_daemon.protocol.peers import ASK, FromOrigin
 from broker_daemon.protocol.site import STATUS, HostState, SiteStatus
 from broker_daemon.store import schema
 
@@ -85,6 +89,27 @@ def _expiry(certificate: x509.Certificate, remedy: str) -> str:
 async def acl(login: Login, probe: Login) -> str:
     await prove_acl(login, probe)
     return "Forged writes, foreign reads and logins without a password all fail."
+
+
+async def peer(name: str, login_file: str) -> str:
+    login = peer_login(name, login_file)
+    try:
+        credential(login)
+        await connection(login)
+        async with Connection.to_site(login, DAEMON_PATIENCE_S) as site:
+            await site.call(ASK, FromOrigin())
+    except BrokerError as error:
+        raise type(error)(f"Site {name}: {error}") from None
+    return f"Site {name} answers {login.principal} at {login.address}:{login.port}."
+
+
+def accounts_of_peer(name: str, mapped: Iterable[str]) -> str:
+    if missing := sorted({account for account in mapped if accounts.find_account(account) is None}):
+        raise BrokerError(
+            f"[peers.{name}] maps users to {listed(missing)}, which this machine has no account for, so "
+            "their jobs are declined. Make the accounts or mend the table, and reload the daemon."
+        )
+    return f"The accounts for the users of site {name} exist."
 
 
 class DaemonChecks:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker_daemon.cluster import checks, peers
+from broker_daemon.cluster import checks
 from broker_daemon.cluster.folder import ClusterFolder
 from broker_daemon.cluster.host import HOST_LOGIN
 from broker_daemon.config.agent import DEFAULT_AGENT_CONFIG, load_agent_settings
@@ -74,8 +74,10 @@ class Doctor:
         if await self._wire(login) and await self._check("acl", checks.acl, login, probe):
             await self._daemon(probe)
         for name, peer in config.peers.items():
+            if peer.users:
+                await self._check("accounts", checks.accounts_of_peer, name, peer.users.values())
             if peer.login:
-                await self._check("peer", peers.check_peer, name, peer.login)
+                await self._check("peer", checks.peer, name, peer.login)
 
     async def _compute_host(self, settings: Path) -> None:
         config = load_agent_settings(settings)

@@ -71,7 +71,9 @@ class Census:
         self.tasks: Counter[State] = Counter()
         for tasks in self._by_owner.values():
             self.tasks.update(tasks)
-        self.reservations = Counter(each.state(site.state.now_ms) for each in site.planner.desk.live.values())
+        self.reservations = Counter(
+            each.state(site.state.now_ms) for each in site.planner.registry.live.values()
+        )
         self.delegation = site.delegation.reporting.peers()
 
     def overview(self, you: str, now_ms: int) -> Overview:

@@ -1,15 +1,13 @@
 """The hosts that a site knows, whether they can take work, and the orders on their way to them."""
 
+from bisect import insort
 from dataclasses import dataclass, field
 
-import msgspec
-
-from broker_daemon.core.descriptions import MAX_ITEM_BYTES
 from broker_daemon.core.events import Outgoing
 from broker_daemon.core.matching import AdMatcher
+from broker_daemon.core.parcels import parcels
 from broker_daemon.core.records import HostRecord
 from broker_daemon.core.state import SiteState
-from broker_daemon.model.attachments import size_of
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import Task
 from broker_daemon.model.needs import Resources
@@ -18,9 +16,7 @@ from broker_daemon.model.spelling import did_you_mean, quoted
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.jobs import Booking
 from broker_daemon.planner.planner import Planner
-from broker_daemon.protocol.agents import ORDERS_CHANNEL, Orders
-
-_FULL_MESSAGE_BYTES = 2**20  # the start that passes this adds 6 MiB at most
+from broker_daemon.protocol.agents import ORDERS_CHANNEL, Orders, Start
 
 
 @dataclass(slots=True, eq=False)
@@ -60,6 +56,7 @@ class Roster:
         self._planner = planner
         self._matcher = matcher
         self.hosts: dict[str, Host] = {}
+        self.names: list[str] = []  # sorted
         self.cancelled_unseen: set[int] = set()  # restored jobs that a host may yet turn out to be running
         self._next_number = 0
         self._orders: dict[Host, Orders] = {}
@@ -68,6 +65,7 @@ class Roster:
     def add(self, record: HostRecord) -> Host:
         host = self.hosts[record.name] = Host(record, self._next_number, self._state.counters.epoch)
         self._next_number += 1
+        insort(self.names, host.name)
         self._matcher.set_host(host.number, host.name)
         self.refresh(host)
         return host
@@ -83,8 +81,9 @@ class Roster:
 
     def forget(self, host: Host) -> None:
         del self.hosts[host.name]
+        self.names.remove(host.name)
         self._orders.pop(host, None)
-        self._planner.remove_host(host.number, self._state.now_ms)
+        self._planner.remove_host(host.number)
         self._matcher.remove_host(host.number)
         self._state.changes.hosts[host.name] = None
 
@@ -103,7 +102,7 @@ class Roster:
         """Tell the planner what the host has, and whether it takes work."""
         if host.record.capacity:
             is_open = host.is_up and host.closed_because is None
-            self._planner.set_host(host.number, host.name, host.record.capacity, is_open, self._state.now_ms)
+            self._planner.set_host(host.number, host.name, host.record.capacity, is_open)
 
     def on_ad(self, name: str, capacity: Resources | None, now_ms: int) -> None:
         if capacity is None and name not in self.hosts:
@@ -143,34 +142,18 @@ class Roster:
         for host, orders in self._orders.items():
             # One that was ordered again early in this turn may have ended later in it.
             orders.start = [start for start in orders.start if start.attempt in host.tasks]
-            for part in _within_size(orders) if len(orders.start) > 1 else [orders]:
-                part.journal, part.lease_from_ms, part.lease_s = (
-                    host.record.journal,
-                    host.clock_ms,
-                    self._lease_s,
-                )
-                part.kill_after_s = self._state.settings.planner.kill_after_s
-                self.send_now(host, part)
+            later: list[list[Start]] = []
+            if len(orders.start) > 1:
+                orders.start, *later = parcels(orders.start)
+            self._send_with_terms(host, orders)
+            for starts in later:
+                self._send_with_terms(host, Orders(0, 0, "", start=starts))
         self._orders.clear()
+
+    def _send_with_terms(self, host: Host, orders: Orders) -> None:
+        orders.journal, orders.lease_from_ms = host.record.journal, host.clock_ms
+        orders.lease_s, orders.kill_after_s = self._lease_s, self._state.settings.planner.kill_after_s
+        self.send_now(host, orders)
 
     def discard_orders(self, host: Host) -> None:
         self._orders.pop(host, None)
-
-
-def _within_size(orders: Orders) -> list[Orders]:
-    """Starts with large scripts or environments go in several messages."""
-    starts, orders.start = orders.start, []
-    parts, size = [orders], 0
-    digests: set[str] = set()
-    for start in starts:
-        if size > _FULL_MESSAGE_BYTES:
-            parts.append(Orders(0, 0, ""))
-            size, digests = 0, set()
-        launch = start.launch
-        size += len(msgspec.json.encode(start)) + (MAX_ITEM_BYTES if launch.items else 0)
-        for digest in (launch.environment, launch.script):
-            if digest and digest not in digests:
-                digests.add(digest)
-                size += size_of(digest)
-        parts[-1].start.append(start)
-    return parts

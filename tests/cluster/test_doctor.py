@@ -129,3 +129,10 @@ def test_a_bad_disk_or_database_is_found(init, folder, doctor, monkeypatch):
 def test_the_folder_of_broker_up_is_understood(personal_site, doctor):
     found = doctor("--dir", personal_site.config().parent)
     assert [found[check][0] for check in ("database", "connection", "daemon", "hosts")] == ["ok"] * 4
+
+
+def test_a_peers_user_who_is_mapped_to_no_account_is_named(init, folder, doctor):
+    init()
+    with folder.daemon_settings.open("a") as settings:
+        settings.write('[peers.lyon]\nusers = {ann = "nobody", bob = "gest1"}')
+    says(doctor()["accounts"], "problem", "maps users to gest1, which")

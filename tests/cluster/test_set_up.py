@@ -8,9 +8,11 @@ import sys
 
 import pytest
 
-from broker_daemon.bus.link import LoginRefused, tls_context, try_login
+from broker_daemon.bus.failures import LoginRefused
+from broker_daemon.bus.link import try_login
 from broker_daemon.bus.mqtt import MqttBus
 from broker_daemon.bus.proof import prove_acl
+from broker_daemon.bus.tls import tls_context
 from broker_daemon.cluster import certificates, mosquitto, systemd
 from broker_daemon.cluster.folder import ClusterFolder
 from broker_daemon.config.login import load_login

@@ -192,3 +192,10 @@ def test_a_site_without_peers_has_no_site_ad_and_lists_none():
     site = Scenario().host("n1")
     site.advance(20)
     assert site.ask("ads/query", type="Site").ads == [] and site.ask("peers/list").peers == []
+
+
+def test_a_job_stays_at_home_if_its_account_at_the_peer_does_not_exist():
+    world, a, b = pair()
+    b.site.state.settings.account_groups["guest"] = ()
+    job = delegated(world, a)
+    assert a.job(job).state == "pending" and "an account that b lacks" in a.why(job)

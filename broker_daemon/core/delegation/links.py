@@ -1,10 +1,12 @@
 """What a site knows of each peer, and this turn's messages to them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
-from broker_daemon.core.delegation.parts import in_parts
 from broker_daemon.core.delegation.settings import ANY_SITE, PeerSettings
 from broker_daemon.core.events import Outgoing
+from broker_daemon.core.parcels import parcels
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import Job
@@ -12,6 +14,8 @@ from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.model.spelling import did_you_mean, quoted
 from broker_daemon.policies.verdicts import Peer, Tally
 from broker_daemon.protocol.peers import ASK, TELL, FromOrigin, FromPeer, Totals
+
+M = TypeVar("M", FromOrigin, FromPeer)
 
 
 @dataclass(slots=True, eq=False)
@@ -69,7 +73,14 @@ class Links:
                 "Ask its admin for one.",
                 Code.FORBIDDEN,
             )
-        return Caller(Principal(Kind.USER, account), groups=settings.account_groups.get(account, ()))
+        groups = settings.account_groups.get(account)
+        if groups == ():  # every real account has one. Its jobs would be taken, only to fail on a host
+            raise BrokerError(
+                f"User {quoted(user)} of site {site} is mapped to an account that {settings.name} lacks. "
+                "Ask its admin to run `broker doctor`.",
+                Code.FORBIDDEN,
+            )
+        return Caller(Principal(Kind.USER, account), groups=groups or ())
 
     def tally(self, name: str) -> Tally:
         """To be changed, and committed with this turn."""
@@ -86,13 +97,29 @@ class Links:
         messages = self._state.messages
         for name, ask in self._asks.items():
             if link := self.by_name.get(name):
-                for part in in_parts(ask, ("grants", "vetoes", "follows", "offers")):
+                for part in _in_parts(ask, ("grants", "vetoes", "follows", "offers")):
                     part.wanted_cpus = link.we_want_cpus = self.wanted_cpus
                     messages.append(Outgoing(Principal(Kind.SITE, name), ASK.name, part))
         for name, tell in self._tells.items():
             if (tell.news or tell.ad or tell.refusal) and (tally := self._state.counters.peers.get(name)):
                 tell.totals = Totals(tally.foreign, tally.lent_core_s)
-            parts = in_parts(tell, ("news", "accepts", "declines"))
+            parts = _in_parts(tell, ("news", "accepts", "declines"))
             messages += [Outgoing(Principal(Kind.SITE, name), TELL.name, part) for part in parts]
         self._asks.clear()
         self._tells.clear()
+
+
+def _in_parts(message: M, lists: tuple[str, ...]) -> Iterator[M]:
+    """The entries of those lists in the same order. The first part has the other fields."""
+    entries = [(name, entry) for name in lists for entry in getattr(message, name)]
+    if len(entries) <= 1:
+        yield message
+        return
+    for name in lists:
+        setattr(message, name, [])
+    names = (name for name, _ in entries)
+    for parcel in parcels(entry for _, entry in entries):
+        for entry in parcel:
+            getattr(message, next(names)).append(entry)
+        yield message
+        message = type(message)()

@@ -12,7 +12,7 @@ from broker_daemon.core.state import SiteState
 from broker_daemon.model.ids import Selector
 from broker_daemon.model.jobs import Job, Loan, State
 from broker_daemon.model.principals import Caller
-from broker_daemon.planner.words import listed
+from broker_daemon.model.spelling import listed
 from broker_daemon.policies.verdicts import Candidate
 from broker_daemon.protocol.jobs import Offer, OneJob
 from broker_daemon.protocol.peers import Peers, PeerState, PeerStatus
