@@ -1,5 +1,6 @@
 """What this machine has."""
 
+import ctypes
 import logging
 import os
 from contextlib import suppress
@@ -10,6 +11,8 @@ from msgspec import Struct
 from broker_daemon.agent.processes import field_of, read_proc
 from broker_daemon.config.agent import AgentSettings, Gpu
 from broker_daemon.model.units import parse_size_mb
+
+_NVML_LIBRARY = "libnvidia-ml.so.1"  # the one that pynvml loads
 
 log = logging.getLogger(__name__)
 
@@ -56,14 +59,16 @@ def _total_memory_mb() -> int:
 
 
 def find_gpus() -> list[Gpu]:
+    try:
+        ctypes.CDLL(_NVML_LIBRARY)  # most hosts lack it, and are spared the import
+    except OSError as error:
+        return _none_since(error)
     import pynvml
 
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        if os.path.exists("/dev/nvidiactl"):
-            log.warning("No GPU is offered, since NVML does not start: %s", error)
-        return []
+        return _none_since(error)
     gpus = []
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
@@ -72,6 +77,12 @@ def find_gpus() -> list[Gpu]:
             log.warning("GPU %d is not offered: %s", index, error)
     pynvml.nvmlShutdown()
     return gpus
+
+
+def _none_since(error: Exception) -> list[Gpu]:
+    if os.path.exists("/dev/nvidiactl"):
+        log.warning("No GPU is offered, since NVML does not start: %s", error)
+    return []
 
 
 def _describe_gpu(index: int) -> Gpu:
