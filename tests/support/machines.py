@@ -1,6 +1,6 @@
 """Throw-away machines: each has its own network, processes, host name, /etc, /run and /var.
 
-Accounts, settings and services made in one vanish with it, and never touch the real machine.
+Accounts, settings and services made in one vanish with it. The real root folder is read-only there.
 """
 
 import os
@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -34,6 +35,8 @@ printf '#!/bin/sh\\nexec %s /run/bin/systemctl.py "$@"\\n' {python} > /run/bin/s
 chmod 755 /run/bin/systemctl
 umount --lazy /sys/fs/cgroup || true
 {expose}
+mount --rbind {temporary} {temporary}
+mount -o remount,bind,ro /
 rm -rf /etc/broker /etc/systemd/system/broker-*
 echo {name} > /proc/sys/kernel/hostname
 printf '127.0.0.1 localhost {name}\\n10.0.0.1 {head}\\n' > /etc/hosts
@@ -84,6 +87,7 @@ class Machine:
             homes=HOMES,
             shared=shlex.quote(str(shared)),
             repository=shlex.quote(str(REPOSITORY)),
+            temporary=shlex.quote(tempfile.gettempdir()),
             python=shlex.quote(sys.executable),
             expose=_exposing_commands(),
             accounts="\n".join(accounts),

@@ -28,6 +28,10 @@ def stop(unit):
             sys.exit(f"{unit} did not stop")
 
 
+def reload(unit):
+    os.kill(int(Path("/run", unit).read_text()), signal.SIGHUP)
+
+
 def start(unit):
     settings = settings_of(unit)
     account = pwd.getpwnam(settings.get("User", "root"))
@@ -56,8 +60,10 @@ def start(unit):
 
 
 if __name__ == "__main__":
-    verb, *units = sys.argv[1:]
-    for unit in units:
+    verb, *names = sys.argv[1:]
+    for unit in (f"{name.removesuffix('.service')}.service" for name in names):
+        if verb == "reload":
+            reload(unit)
         if verb in ("stop", "restart"):
             stop(unit)
         if verb in ("start", "restart"):
