@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-import aiosqlite
 import msgspec
 
 from broker_daemon.core.records import Changes
@@ -11,22 +10,13 @@ from broker_daemon.model.ids import task_id
 from broker_daemon.model.jobs import ENDED, Attempt, State, Task
 from broker_daemon.model.needs import CPUS
 from broker_daemon.protocol.overview import KEPT_S, Bar, Point
+from broker_daemon.store.readers import Readers
 
 MAX_BARS = 4000
-_COARSER = 8  # times, are the steps of a chart that has too many bars
+_COARSER = 8  # a chart with too many bars is tried again with steps this many times as long
 MAX_RUNS_READ = 300_000  # on each side of a window's end, so that no chart holds up others' searches for long
 
-_MEANS = (
-    "cpus",
-    "cpus_used",
-    "memory_mb",
-    "memory_mb_used",
-    "gpus",
-    "gpus_used",
-    "running",
-    "pending",
-    "held",
-)
+_MEANS = "cpus cpus_used memory_mb memory_mb_used gpus gpus_used running pending held"
 SCHEMA = """
     CREATE TABLE samples (
         at_ms INTEGER PRIMARY KEY, cpus, cpus_used, memory_mb, memory_mb_used, gpus, gpus_used,
@@ -42,7 +32,7 @@ SAVE_SAMPLE = f"INSERT OR REPLACE INTO samples VALUES ({', '.join('?' for _ in P
 SAVE_RUN = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 
 _TREND = f"""
-    SELECT at_ms / :step * :step AS step_start, {", ".join(f"avg({column})" for column in _MEANS)},
+    SELECT at_ms / :step * :step AS step_start, {", ".join(f"avg({column})" for column in _MEANS.split())},
         sum(started), sum(waited_s), max(longest_wait_s), sum(succeeded), sum(failed)
     FROM samples WHERE at_ms >= :since / :step * :step GROUP BY step_start ORDER BY step_start
 """
@@ -74,19 +64,15 @@ def run_rows(changes: Changes) -> Iterator[tuple[Any, ...]]:
     for task in changes.tasks if ended else ():
         for attempt in (task.attempt, *task.earlier[-1:]):  # a retry may have started in the same turn
             if attempt and attempt.id in ended:
-                ended_ms, state = attempt.ended_ms or attempt.started_ms, _end_state(task, attempt).value
-                for grant in attempt.grants:
-                    cpus = grant.resources.get(CPUS, 0)
-                    yield (
-                        ended_ms,
-                        attempt.id,
-                        grant.host,
-                        attempt.started_ms,
-                        task.job_id,
-                        task.index,
-                        cpus,
-                        state,
-                    )
+                yield from _runs_of(task, attempt)
+
+
+def _runs_of(task: Task, attempt: Attempt) -> Iterator[tuple[Any, ...]]:
+    started_ms, state = attempt.started_ms, _end_state(task, attempt).value
+    ended_ms = attempt.ended_ms or started_ms
+    for grant in attempt.grants:
+        cpus = grant.resources.get(CPUS, 0)
+        yield ended_ms, attempt.id, grant.host, started_ms, task.job_id, task.index, cpus, state
 
 
 def _end_state(task: Task, attempt: Attempt) -> State:
@@ -110,11 +96,11 @@ def pruning(
 
 
 class RecentPast:
-    def __init__(self, database: aiosqlite.Connection) -> None:
-        self._database = database
+    def __init__(self, readers: Readers) -> None:
+        self._rows = readers.execute_fetchall
 
     async def points(self, since_ms: int, step_ms: int) -> list[Point]:
-        rows = await self._database.execute_fetchall(_TREND, {"since": since_ms, "step": step_ms})
+        rows = await self._rows(_TREND, {"since": since_ms, "step": step_ms})
         return [Point(*row) for row in rows]
 
     async def oldest_sample_ms(self) -> int | None:
@@ -134,14 +120,14 @@ class RecentPast:
             "step": step_ms,
             "limit": MAX_BARS + 1,
         }
-        rows = list(await self._database.execute_fetchall(_BARS, values))
+        rows = await self._rows(_BARS, values)
         if len(rows) > MAX_BARS:
-            rows = list(await self._database.execute_fetchall(_BARS, values | {"step": _COARSER * step_ms}))
+            rows = await self._rows(_BARS, values | {"step": _COARSER * step_ms})
         is_partial = len(rows) > MAX_BARS or earliest is not None or latest is not None
         return [_bar(row) for row in rows[:MAX_BARS]], is_partial
 
     async def _value(self, sql: str, *values: int) -> int | None:
-        return next((row[0] for row in await self._database.execute_fetchall(sql, values)), None)
+        return next((row[0] for row in await self._rows(sql, values)), None)
 
 
 def _bar(row: Sequence[Any]) -> Bar:

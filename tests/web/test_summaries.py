@@ -12,6 +12,7 @@ from broker_daemon.core.census import take_census
 from broker_daemon.core.overview import group_hosts, planned_bars, running_bars
 from broker_daemon.protocol.overview import KEPT_S, HostChoice, Point
 from broker_daemon.store import overview
+from broker_daemon.store.readers import Readers
 from broker_daemon.store.rows import write
 from tests.support.scenario import START_MS, Scenario
 
@@ -25,7 +26,7 @@ async def past_of(world):
 
     image = world.database.serialize()
     async with aiosqlite.Connection(copy, 64) as database:
-        yield overview.RecentPast(database)
+        yield overview.RecentPast(Readers([database]))
 
 
 async def ended_bars(world, hosts, from_s, until_s, step_ms=1000):
