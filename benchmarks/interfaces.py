@@ -8,6 +8,7 @@ requests, so `client` and `mqtt` rows are only for what no command does.
 """
 
 import argparse
+import gc
 import json
 import os
 import re
@@ -34,7 +35,6 @@ process broker show 1
 process broker jobs --last <thousands>
 broker status
 broker jobs
-broker jobs --json
 broker jobs --mine
 broker jobs --mine --state running
 broker jobs --mine --all
@@ -64,10 +64,15 @@ broker ads show n7
 broker eval --ad <ad> 'Number1 + Number2'
 squeue
 squeue --me
+squeue --me --start
+squeue --me --format '%i %Z'
 squeue -j <waiting>
 sacct
 sacct -j 1000
+sacct --allusers --starttime now-10days --parsable2
 sinfo
+sinfo --Node --long
+scontrol show node
 scontrol show job <waiting>
 mqtt jobs/list '{"states": ["pending"], "limit": 100}'
 mqtt site/overview {}
@@ -95,6 +100,7 @@ broker submit --hold --scripts <scripts>
 broker submit --hold --each-line <commands> -- echo
 broker submit --hold --array 1-<thousands>00 -- true
 broker submit --after <held> -- true
+broker submit --hold <condor>
 sbatch --hold <script>
 broker submit --wait --require '<here>' -- true
 broker run --no-input --require '<here>' -- head -c <thousands>000 /dev/zero
@@ -108,7 +114,7 @@ broker hold <pending>
 broker requeue <cancelled>
 broker cancel <held>
 broker cancel --name <named>
-scancel <waiting>
+scancel --name <named>
 broker reserve add --cpus 8 --start +30d --duration 2h
 broker reserve list
 broker ads publish --type Probe <ads>
@@ -172,6 +178,9 @@ class Inputs:
 
     def scripts(self):
         return " ".join(self.script().name for _ in range(self.thousands()))
+
+    def condor(self):
+        return self.file(["executable = /bin/echo", "output = out.$(Process)", f"queue {self.thousands()}"])
 
     def ad(self):
         return self.file([json.dumps({f"Number{n}": n for n in range(150 * self._scale)})])
@@ -266,6 +275,7 @@ def main():
     parser.add_argument("--cpu", action="store_true", help="CPU time of both sides, for a busy machine")
     options = parser.parse_args()
     check_coverage()
+    gc.set_threshold(50_000)  # as the commands do
     rows = [row for row in ROWS if any(pattern in row for pattern in options.patterns)]
     print(f"Usual: {', '.join(f'{amount:,} {what}' for what, amount in USUAL._asdict().items())}.\n")
     print("| | Usual, ms | Ten times, ms | Ratio | Ratio of the answers | Others waited, ms |")

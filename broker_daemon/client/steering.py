@@ -11,6 +11,7 @@ from broker_daemon.client.connection import Calls
 from broker_daemon.client.following import Filter, id_batches, parse_states
 from broker_daemon.client.offers import make_update
 from broker_daemon.client.options import Changes, JobIds
+from broker_daemon.client.paging import pages
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.spelling import quoted
 from broker_daemon.protocol.envelope import Operation
@@ -30,6 +31,7 @@ from broker_daemon.protocol.jobs import (
 
 Q = TypeVar("Q")
 
+_JOBS_AT_ONCE = 2000  # the daemon answers nobody else while it steers them
 _ABOUT_ONE_JOB = (Code.NOT_FOUND, Code.FORBIDDEN, Code.CONFLICT, Code.REFUSED)
 
 
@@ -86,12 +88,15 @@ class SteerCalls(Calls):
     async def _steer(
         self, operation: Operation[Steer, Steered], ids: JobIds | None, where: Filter
     ) -> Steered:
-        if ids is None and not any(where.values()):
+        request = Steer(**{**where, "states": parse_states(where.get("states"))})  # type: ignore[arg-type]
+        if ids is not None:  # to the daemon, no ids means every job; here an empty list must mean none
+            return await self._each(operation, (replace(request, ids=batch) for batch in id_batches(ids)))
+        if not any(where.values()):
             raise BrokerError("Say which jobs: give ids, or a name, state, queue or owner.")
-        conditions = {**where, "states": parse_states(where.get("states"))}
-        # To the daemon, no ids means every job; here an empty list must mean none.
-        batches = [()] if ids is None else id_batches(ids)
-        return await self._each(operation, (Steer(batch, **conditions) for batch in batches))  # type: ignore[arg-type]
+        total, request.limit = Steered(0, []), _JOBS_AT_ONCE
+        async for answer in pages(self.connection, operation, request):
+            _add(total, answer)
+        return total
 
     async def _each(self, operation: Operation[Q, Steered], requests: Iterable[Q]) -> Steered:
         total = Steered(0, [])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import islice
 from operator import attrgetter
 
 from broker_daemon.core.attempts import RESTORED, Attempts, attempt_of
@@ -105,17 +106,21 @@ class Steering:
     def _matching(
         self, caller: Caller, request: Steer, action: Action, newest_first: bool = False
     ) -> Steered:
-        def if_matching(job: Job, chosen: Indices | None) -> bool:
-            return _matches(job, request) and action(job, chosen)
-
         if request.ids:
-            return self._each(caller, request.ids, if_matching)
+            return self._each(
+                caller, request.ids, lambda job, chosen: _matches(job, request) and action(job, chosen)
+            )
         owner = request.owner or caller.principal.name
         if not caller.may_steer(owner):
             raise BrokerError(f"Only {owner} and admins may steer {owner}'s jobs.", Code.FORBIDDEN)
         owned = [job for job in self._ledger.jobs.values() if job.owner == owner]
         owned.sort(key=attrgetter("id"), reverse=newest_first)
-        return _trying_all(partial(if_matching, job, None) for job in owned)
+        if (page := request.page) is not None:
+            owned = [job for job in owned if (job.id <= page if newest_first else job.id >= page)]
+        matching = (job for job in owned if _matches(job, request))
+        steered = _trying_all(partial(action, job, None) for job in islice(matching, request.limit))
+        steered.next_page = next((job.id for job in matching), None)
+        return steered
 
     def _each(self, caller: Caller, ids: Iterable[str | int], action: Action) -> Steered:
         def steer(selector: Selector) -> bool:

@@ -82,3 +82,12 @@ def test_a_live_host_is_not_forgotten(broker):
     host = broker.json("hosts")[0]["name"]
     result = broker.attempt("forget", host)
     assert result.code == 1 and host in result.err
+
+
+def test_steering_many_jobs_takes_several_requests(broker, monkeypatch):
+    monkeypatch.setattr("broker_daemon.client.steering._JOBS_AT_ONCE", 3)
+    Path("lines").write_text("true\n" * 8)
+    ids = broker("submit", "--hold", "--name", "many", "--commands", "lines").split()
+    assert list(broker.states(f"{ids[1]}-{ids[3]}", f"{ids[6]}-{10**17}")) == [*ids[1:4], *ids[6:]]
+    assert broker("update", *ids, "--mem", "7M") == "Updated 8 jobs."
+    assert broker.json("cancel", "--name", "many") == {"changed": 8, "problems": []}
