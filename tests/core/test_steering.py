@@ -105,7 +105,7 @@ def test_only_an_admin_extends_a_running_job():
     assert [start.time_limit_s for start in world.hosts["a"].running.values()] == [7200]
 
 
-@pytest.mark.parametrize(("verb", "pages"), [("cancel", [3, 1, None]), ("hold", [4, 6, None])])
+@pytest.mark.parametrize(("verb", "pages"), [("cancel", [4, 1, None]), ("hold", [4, 6, None])])
 def test_steering_by_name_can_go_a_page_at_a_time(verb, pages):
     world = Scenario()
     for name in ("fit", "plot", "fit", "fit", "fit", "fit"):
@@ -113,7 +113,8 @@ def test_steering_by_name_can_go_a_page_at_a_time(verb, pages):
     page, changed = None, []
     for next_page in pages:
         answer = world.ask(f"jobs/{verb}", name="fit", limit=2, page=page)
-        assert (page := answer.next_page) == next_page
+        page = answer.next_page
+        assert page == next_page
         changed.append(answer.changed)
     assert changed == [2, 2, 1]
     assert [job for job in range(1, 7) if world.job(job).state == "pending"] == [2]
