@@ -12,7 +12,6 @@ import msgspec
 from broker_daemon import classad
 from broker_daemon.client.directives import broker_fields
 from broker_daemon.client.moments import future_ms
-from broker_daemon.client.steering import parse_signal
 from broker_daemon.client.times import to_ms
 from broker_daemon.core.dependencies import parse_dependency
 from broker_daemon.formats.description import Source
@@ -22,6 +21,7 @@ from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import Selector, split_ids
 from broker_daemon.model.indices import parse_indices
 from broker_daemon.model.ostext import to_wire
+from broker_daemon.model.signals import parse_signal
 from broker_daemon.model.units import format_duration, format_size, parse_duration_s, parse_size_mb
 from broker_daemon.model.zones import format_moment, zone_named
 from broker_daemon.planner.requests import counts_in, parse_request, without_walltime
