@@ -89,6 +89,12 @@ class Estate:
                 await asyncio.to_thread(lambda: opener.open(url).read())
             await asyncio.sleep(SCRAPE_EVERY_S)
 
+    def print_unusual_log(self) -> None:
+        lines = [
+            line for line in self.daemon.log.read_text().splitlines() if not line.endswith(" in contact")
+        ]
+        print("The daemon's log ends:", *lines[-20:], sep="\n  ")
+
     def processes(self) -> dict[str, psutil.Process]:
         pids = {"daemon": self.daemon.process.pid, "Mosquitto": self.mosquitto.process.pid}
         pids |= {"agents": self.agents.pid, "users": None}
@@ -264,7 +270,9 @@ def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as folder, ExitStack() as exits:
-        trial = Trial(Estate(Path(folder), options.agents, options.jobs, exits), options.jobs)
+        estate = Estate(Path(folder), options.agents, options.jobs, exits)
+        exits.callback(estate.print_unusual_log)
+        trial = Trial(estate, options.jobs)
         asyncio.run(trial.run(options.minutes, options.storms))
     print("A check failed." if trial.has_failed else "Every check passed.")
     sys.exit(trial.has_failed)

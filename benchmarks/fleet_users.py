@@ -18,7 +18,7 @@ from broker_daemon.protocol.jobs import Offer
 CPUS = (1, 1, 1, 1, 2, 2, 4, 8)
 MEAN_LENGTH_S = 1800
 READS_PER_S = {"show": 20, "jobs": 4, "why": 2, "status": 2, "hosts": 0.2}
-PATIENCE_S = 120  # longer than any storm
+PATIENCE_S = 300  # longer than any storm
 _HOURS = (2, 4, 8, 12, 24, 48)
 _VARIABLES = 60  # an environment of 4 KB
 

@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any
 
 from broker_daemon.bus import OnConnection, OnMessage
-from broker_daemon.bus.link import CONNECT_TIMEOUT_S, KEEPALIVE_S
+from broker_daemon.bus.link import CONNECT_TIMEOUT_S, KEEPALIVE_S, SERVICE_CONNECT_TIMEOUT_S
 from broker_daemon.bus.mqtt import MqttBus
 from broker_daemon.bus.reading import Sieve
 from broker_daemon.config.login import Login
@@ -97,7 +97,7 @@ class LightLink:
     async def _once_ready(self, step: Callable[[], Any]) -> Any:
         readable = asyncio.Event()
         self._loop.add_reader(self._socket.fileno(), readable.set)
-        async with asyncio.timeout(CONNECT_TIMEOUT_S):
+        async with asyncio.timeout(SERVICE_CONNECT_TIMEOUT_S):
             while True:
                 with suppress(*_NOT_NOW):
                     return step()
