@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from broker_daemon.config.files import load_toml
 from broker_daemon.model.errors import BrokerError
@@ -72,7 +71,4 @@ class AgentSettings(Struct, frozen=True, kw_only=True):
 
 
 def load_agent_settings(path: Path) -> AgentSettings:
-    """Relative paths count from the file's folder."""
-    settings, folder = load_toml(path, AgentSettings), path.absolute().parent
-    paths = {key: getattr(settings, key) for key in ("login", "state_dir", "scratch_dir")}
-    return replace(settings, **{key: folder / value.expanduser() for key, value in paths.items() if value})
+    return load_toml(path, AgentSettings)

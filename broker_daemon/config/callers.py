@@ -5,7 +5,6 @@ import os
 import pwd
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from broker_daemon.core.delegation.settings import PeerSettings
@@ -57,10 +56,16 @@ def authorise(caller: Caller, operation: Operation[Any, Any]) -> None:
 
 
 def _groups_of(user: str) -> tuple[str, ...]:
-    """The primary group comes first. A user whom the head node does not know has none."""
-    names = []
-    with suppress(KeyError):
-        for group_id in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
-            with suppress(KeyError):
-                names.append(grp.getgrgid(group_id).gr_name)
-    return tuple(names)
+    """The primary group comes first. Only a user whom the head node does not know has none."""
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        return ()
+    return tuple(map(_group_name, os.getgrouplist(user, account.pw_gid)))
+
+
+def _group_name(group_id: int) -> str:
+    try:
+        return grp.getgrgid(group_id).gr_name
+    except KeyError:
+        return str(group_id)

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from broker_daemon.collector.settings import CollectorSettings
-from broker_daemon.config.files import load_toml
+from broker_daemon.config.files import load_toml, path_in
 from broker_daemon.config.login import SYSTEM_FOLDER
 from broker_daemon.config.policies import PolicySettings, build_chains, build_order
 from broker_daemon.core.delegation.settings import DelegationSettings, PeerSettings
@@ -83,19 +83,13 @@ class DaemonConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 
 def load_daemon_config(path: Path) -> DaemonConfig:
-    """Relative paths in the file start from its folder."""
-    config, folder = load_toml(path, DaemonConfig), path.absolute().parent
+    config = load_toml(path, DaemonConfig)
     try:
         Site(config.site_settings("trial"), Snapshot(), 0)  # some tables are judged only as they are used
     except BrokerError as error:
         raise BrokerError(f"{path}: {error}") from None
-    return replace(
-        config,
-        login=config.login and folder / config.login,
-        probe_login=config.probe_login and folder / config.probe_login,
-        state_dir=folder / config.state_dir,
-        peers={
-            name: replace(peer, login=peer.login and str(folder / peer.login))
-            for name, peer in config.peers.items()
-        },
-    )
+    peers = {  # their logins are text, since the core knows no `Path`
+        name: replace(peer, login=peer.login and str(path_in(path, peer.login)))
+        for name, peer in config.peers.items()
+    }
+    return replace(config, peers=peers)

@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 def load_toml(path: Path | str, kind: type[T]) -> T:
-    """The file as a `kind`, a msgspec Struct. Unknown keys are refused at every depth."""
+    """The file as a `kind`, a msgspec Struct.
+
+    Unknown keys are refused at every depth. A relative `Path` starts from the file's folder.
+    """
     with open_to_read(path) as file:
         return read_toml(file, kind)
 
@@ -47,7 +50,7 @@ def read_toml(file: BinaryIO, kind: type[T]) -> T:
         raise BrokerError(f"{file.name} is not valid TOML: {error}.") from None
     try:
         _refuse_unknown_keys(table, msgspec.inspect.type_info(kind), "")
-        return msgspec.convert(table, kind, dec_hook=_decode_path)
+        return msgspec.convert(table, kind, dec_hook=lambda _, value: path_in(file.name, value))
     except msgspec.ValidationError as error:
         problem = re.sub(r" - at `\$\.?(.*)`$", r" for the key '\1'", str(error))
         problem = problem.replace("Object missing required field", "Missing key")
@@ -56,10 +59,13 @@ def read_toml(file: BinaryIO, kind: type[T]) -> T:
         raise BrokerError(f"{file.name}: {error}") from None
 
 
-def _decode_path(kind: type, value: Any) -> Path:
-    if kind is Path and isinstance(value, str):
-        return Path(value)
-    raise TypeError(f"Expected a path in quotes, got `{type(value).__name__}`")
+def path_in(settings_file: Path | str, value: object) -> Path:
+    """What a path that is written in that file means."""
+    if not isinstance(value, str):
+        raise TypeError(f"Expected a path in quotes, got `{type(value).__name__}`")
+    if "\0" in value:
+        raise BrokerError(f"The path {quoted(value)} holds a NUL character.")
+    return Path(settings_file).absolute().parent / os.path.expanduser(value)
 
 
 def _refuse_unknown_keys(value: Any, shape: Any, where: str) -> None:
@@ -68,34 +74,24 @@ def _refuse_unknown_keys(value: Any, shape: Any, where: str) -> None:
     match shape, value:
         case shapes.StructType(), dict():
             fields = {field.encode_name: field.type for field in shape.fields}
-            for key in value.keys() - {shape.tag_field}:
+            for key, item in value.items():
                 place = f"{where}.{key}" if where else key
                 if key not in fields:
                     hint = did_you_mean(key, fields) or f" The keys here are: {', '.join(fields)}."
                     raise BrokerError(f"Unknown key {quoted(place)}.{hint}")
-                _refuse_unknown_keys(value[key], fields[key], place)
+                _refuse_unknown_keys(item, fields[key], place)
         case shapes.DictType(), dict():
             for key, item in value.items():
                 _refuse_unknown_keys(item, shape.value_type, f"{where}.{key}")
         case shapes.CollectionType(), list():
             for index, item in enumerate(value):
                 _refuse_unknown_keys(item, shape.item_type, f"{where}[{index}]")
-        case shapes.Metadata(), _:
-            _refuse_unknown_keys(value, shape.type, where)
         case shapes.UnionType(), _:
-            options = [option for option in shape.types if not isinstance(option, shapes.NoneType)]
-            if len(options) == 1:
-                _refuse_unknown_keys(value, options[0], where)
-        case shapes.LiteralType(), str():
-            _refuse_unknown_choice(value, [str(choice) for choice in shape.values], where)
-        case shapes.EnumType(), str():
-            _refuse_unknown_choice(value, [str(member.value) for member in shape.cls], where)
-
-
-def _refuse_unknown_choice(value: str, choices: list[str], where: str) -> None:
-    if value not in choices:
-        hint = did_you_mean(value, choices) or f" Choose from: {', '.join(choices)}."
-        raise BrokerError(f"The key {quoted(where)} cannot be {quoted(value)}.{hint}")
+            for option in shape.types:  # msgspec allows only one that takes a table, a list or text
+                _refuse_unknown_keys(value, option, where)
+        case shapes.LiteralType(), str() if value not in shape.values:
+            hint = did_you_mean(value, shape.values) or f" Choose from: {', '.join(shape.values)}."
+            raise BrokerError(f"The key {quoted(where)} cannot be {quoted(value)}.{hint}")
 
 
 def toml_lines(table: Mapping[str, str | int | list[str]]) -> str:

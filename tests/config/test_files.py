@@ -16,7 +16,7 @@ class Queue(Struct):
 
 class Settings(Struct):
     folder: Path
-    queues: tuple[Queue, ...] = ()
+    queues: tuple[Queue | str, ...] = ()
     named: dict[str, Queue | None] = {}
 
 
@@ -39,19 +39,28 @@ def test_a_file_from_windows_reads_like_any_other(tmp_path):
         (b"[[queues]]\norder = 'fare'", "'queues[0].order' cannot be 'fare'. Did you mean 'fair'?"),
         (b"[[queues]]\nslots = 'two'", "Expected `int`, got `str` for the key 'queues[0].slots'"),
         (b"folder = 1", "Expected a path in quotes, got `int` for the key 'folder'"),
+        (b'folder = "a\\u0000"', "holds a NUL character"),
         (b"", "Missing key `folder`"),
         (b"\nfolder = /x", "line 2"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
         ("folder = '/x'".encode("utf-16"), "not UTF-8"),
         (b"#" * 5 * 2**20, "too large"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_mistake_is_named(tmp_path, content, message):
     with pytest.raises(BrokerError) as refusal:
         load(tmp_path, content)
     assert message in str(refusal.value)
     assert "a.toml" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"), [("state", "state"), ("~/state", "home/state"), ("~no-one", "~no-one")]
+)
+def test_a_path_starts_from_the_files_folder_or_a_home(tmp_path, monkeypatch, written, meant):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert load(tmp_path, f'folder = "{written}"'.encode()).folder == tmp_path / meant
 
 
 def test_a_private_file_replaces_a_link_and_leaves_its_target(tmp_path):
