@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)/lowest
 
-.PHONY: demo test lint topics bench clean
+.PHONY: demo test test-lowest test-install lint topics bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -10,6 +11,15 @@ demo: $(VENV)/.installed
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q broker_daemon
 	$(BIN)/python -m pytest -n 3 --dist loadgroup
+
+# The suite, with each dependency at exactly its lower bound. Use the oldest Python that we support.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -nE 's/^ +"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/bounds.txt
+	PIP_CONSTRAINT=$(LOWEST)/bounds.txt $(MAKE) $(LOWEST)/.workflows test VENV=$(LOWEST)
+
+test-install:
+	.ci/test-install $(PYTHON)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check
