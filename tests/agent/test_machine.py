@@ -275,3 +275,19 @@ def test_a_snapshot_says_what_the_whole_journal_does(world):
     world.end(2)
     world.order(forget=[1])
     assert world.host.snapshot() == fold(world.entries)
+
+
+def test_hosts_that_were_asked_at_once_do_not_stay_in_step():
+    beats = []
+    for number in range(100):
+        world = World()
+        world.host = Host(f"n{number}", "j", INVENTORY, [], world.now_ms)
+        world.order(report_fully=True)
+        for _ in range(3):
+            world.order()
+            asked_ms = world.now_ms
+            world.advance((world.host.wake_ms - asked_ms) / 1000)
+            assert world.report.clock_ms == world.now_ms <= asked_ms + 10_000
+        assert world.now_ms - asked_ms == 10_000
+        beats.append(world.now_ms // 1000)
+    assert max(map(beats.count, beats)) < 25

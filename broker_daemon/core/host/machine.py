@@ -1,6 +1,7 @@
 """A host's side of the rules in `protocol.agents`."""
 
 from collections.abc import Iterable
+from zlib import crc32
 
 from msgspec.structs import replace
 
@@ -58,6 +59,7 @@ class Host:
         self._unsent: list[int] = []
         self._just_started: set[int] = set()
         self._heartbeat_ms = HEARTBEAT_S * 1000
+        self._phase_ms = crc32(name.encode())
         self._retry_ms = FIRST_RETRY_MS
         self._reported_fully_ms = now_ms
         self._full_report_due_ms = now_ms
@@ -174,7 +176,9 @@ class Host:
     def _note_answer(self) -> None:
         """The daemon has spoken: with no exit left to repeat, only the heartbeat is due."""
         if not self._endings:
-            self._full_report_due_ms = self._reported_fully_ms + self._heartbeat_ms
+            # Each host has its own beat, or all that a restarted daemon asked at once would stay in step.
+            off_beat_ms = (self._reported_fully_ms + self._phase_ms) % self._heartbeat_ms
+            self._full_report_due_ms = self._reported_fully_ms - off_beat_ms + self._heartbeat_ms
             self._sync_due_ms = NEVER
 
     def _on_ended(self, event: AttemptEnded) -> list[Effect]:
