@@ -1,7 +1,9 @@
 """`#BROKER` lines, which hold options of `broker submit`."""
 
 import os
-from functools import cache
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -12,10 +14,10 @@ from broker_daemon.client.options import JobOptions
 from broker_daemon.client.submit_flags import FlowOptions, LaunchOptions
 from broker_daemon.formats.description import Fields, Source
 from broker_daemon.formats.scripts import broker_directives
-from broker_daemon.formats.settings import split_words
+from broker_daemon.formats.settings import errors_at, split_words
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.indices import parse_indices
-from broker_daemon.model.ostext import from_wire
+from broker_daemon.model.ostext import from_wire, readable
 
 G = TypeVar("G", bound=OptionGroup)
 
@@ -26,18 +28,26 @@ def broker_fields(source: Source) -> tuple[Fields, int | None]:
     for number, line in broker_directives(source.text):
         place = source.place(number)
         words = [os.fsdecode(from_wire(word)) for word in split_words(line, place, keeps_inner_hash=True)]
-        try:
-            _read(words)  # on its own, so that a mistake can be given its line
-        except typer.TyperException as error:
-            raise BrokerError(f"{place}: {error.format_message()}") from None
-        except BrokerError as error:
-            raise BrokerError(f"{place}: {error}") from None
+        with _at(place):
+            _read(tuple(words))  # on its own, so that a mistake can be given its line
         every_word += words
-    return _read(every_word)
+    with _at(readable(source.path)):
+        fields, max_running, flow = _read(tuple(every_word))
+        flow.check()
+    return fields, max_running
 
 
-def _read(words: list[str]) -> tuple[Fields, int | None]:
-    values = _parser().make_context("#BROKER", list(words)).params
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    with errors_at(place):
+        try:
+            yield
+        except typer.TyperException as error:
+            raise BrokerError(error.format_message()) from None
+
+
+def _read(words: tuple[str, ...]) -> tuple[Fields, int | None, FlowOptions]:
+    values = _values(words)
 
     def filled(group: type[G]) -> G:
         given = {name: values[name] for name in group.__struct_fields__}
@@ -53,7 +63,12 @@ def _read(words: list[str]) -> tuple[Fields, int | None]:
         **filled(FlowOptions).as_keywords(),
         "array": values["array"],
     }
-    return fields_of(options), values["max_running"]
+    return fields_of(options), values["max_running"], filled(FlowOptions)
+
+
+@lru_cache(maxsize=256)  # scripts that are submitted together mostly have the same lines
+def _values(words: tuple[str, ...]) -> Mapping[str, Any]:
+    return dict(_parser().make_context("#BROKER", list(words)).params)
 
 
 @cache

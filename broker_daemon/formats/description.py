@@ -1,12 +1,10 @@
 """What every reader of job files takes and gives. All text here is in the form of `ostext`."""
 
 import os
-import signal
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from broker_daemon.model import indices
-from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import MAX_NUMBERED_INDEX, TASK_NUMBER_TEMPLATE
 from broker_daemon.model.ostext import from_wire, readable, to_wire
 from broker_daemon.protocol.jobs import Offer
@@ -71,6 +69,15 @@ class Reading(NamedTuple):
     warnings: list[str]
 
 
+def script_fields(source: Source) -> Fields:
+    return {
+        "script": source.text,
+        "command": source.arguments,
+        "name": source.name,
+        "directory": source.directory,
+    }
+
+
 def overridden(fields: Fields, overrides: Mapping[str, Any]) -> Fields:
     """An override also displaces the file's other ways of saying the same."""
     displaced = {_DISPLACES.get(name) for name in overrides}
@@ -93,6 +100,11 @@ def job_name(text: str) -> str:
     return readable(text)[:_LONGEST_NAME]
 
 
+def with_account(account: str | None) -> dict[str, str] | None:
+    """Job attributes. The broker has no accounts or projects, and only keeps the name."""
+    return {"Account": job_name(account)} if account else None
+
+
 def array_of(fields: Fields) -> indices.Indices | None:
     return indices.parse_indices(fields["array"].partition("%")[0]) if fields.get("array") else None
 
@@ -101,23 +113,6 @@ def id_template(fields: Fields) -> str:
     """For the job's id, or that of each task of an array, in digits."""
     array = array_of(fields)
     return TASK_NUMBER_TEMPLATE if array and array[-1][1] <= MAX_NUMBERED_INDEX else "%{id}"
-
-
-def whole_number(text: str, least: int = 1) -> int:
-    digits = text.strip().removeprefix("+")
-    if not digits.isascii() or not digits.removeprefix("-").isdigit() or len(digits) > 10:
-        raise BrokerError("The value must be a whole number.")
-    if not least <= int(digits) <= 10**9:
-        raise BrokerError(f"The value must be from {least:,} to {10**9:,}.")
-    return int(digits)
-
-
-def signal_number(text: str) -> int:
-    names = {name.removeprefix("SIG"): number.value for name, number in signal.Signals.__members__.items()}
-    number = (names | {str(number): number for number in range(1, 65)}).get(text.upper().removeprefix("SIG"))
-    if number is None:
-        raise BrokerError("The signal must be a name such as USR1, or a number.")
-    return number
 
 
 def spread(choices: list[int] | range) -> list[int]:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import signal
 from collections.abc import Iterator
 
 from broker_daemon.formats.conditions import all_of
@@ -15,14 +16,23 @@ from broker_daemon.formats.description import (
     job_name,
     offer_of,
     overridden,
-    signal_number,
-    whole_number,
+    script_fields,
+    with_account,
 )
-from broker_daemon.formats.scripts import OAR_MARK, script_fields
-from broker_daemon.formats.settings import NO_MAIL, OptionTable, Setting, Warnings, by_name, directives
+from broker_daemon.formats.marks import OAR_MARK
+from broker_daemon.formats.settings import (
+    NO_MAIL,
+    OptionTable,
+    Setting,
+    Settings,
+    Warnings,
+    by_name,
+    directives,
+)
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import Selector
 from broker_daemon.model.jobs import EarlySignal, Item
+from broker_daemon.model.signals import parse_signal
 from broker_daemon.model.spelling import quoted
 from broker_daemon.model.templates import literal
 from broker_daemon.planner.filters import filter_as_expression
@@ -54,7 +64,6 @@ _NO_KEYS = "`broker exec` reaches a job's hosts"
 # A value runs to the end of the line, spaces and all, unless another option or a comment follows.
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|\{[^{}]*\}|(?P<cut>\s+(?=--?[A-Za-z]))|(?P<end>\s+#.*)|\s+|.""")
 _OPTION = re.compile(r"(--[\w-]+|-\w)\s*=?\s*(.*)")
-_LEADING_WALLTIME = re.compile(r"^(walltime\s*=\s*[0-9:]+)\s*,(.+)")
 _UNKNOWN_LEVEL = re.compile(r"(?:^|[/+}])\s*(cpu|thread)s?\s*=", re.IGNORECASE)
 _ALWAYS = {
     **dict.fromkeys(("OAR_ARRAY_ID", "OAR_ARRAYID"), "%{job}"),
@@ -65,37 +74,29 @@ _ALWAYS = {
 
 
 def read(source: Source) -> Reading:
-    settings, warnings = list(_settings(source)), Warnings()
-    last = {setting.name: setting for setting in settings}
-    texts = {name: setting.value for name, setting in last.items()}
-    assets = _vet(settings, warnings)
-
-    def every(name: str) -> list[Setting]:
-        return [setting for setting in settings if setting.name == name]
-
-    for setting in every("resource") if len(every("resource")) > 1 else ():
-        if re.fullmatch(r"walltime\s*=[^,]*", setting.value):
-            warnings.add(setting, "with only a walltime is an alternative of one core. Join it to the other")
-    name = source.overrides.get("name") or job_name(texts.get("name", ""))
-    stem = "OAR.%jobname%.%jobid%" if name else "OAR.%jobid%"
+    written, warnings = list(_settings(source)), Warnings()
+    settings = Settings(written)
+    _vet(written, warnings)
+    name = source.overrides.get("name") or job_name(settings.text("name") or "")
     own = {
         "name": name or source.name,
-        "directory": source.absolute(source.from_home(texts.get("directory", "."))),
-        "queue": texts.get("queue"),
-        "attributes": {"Account": job_name(texts["project"])} if "project" in texts else None,
-        "assets": assets or None,
-        "require": all_of(setting.parsed(filter_as_expression) for setting in every("property")),
-        "after": tuple(f"any:{setting.parsed(Selector.parse)}" for setting in every("anterior")),
-        "hold": "hold" in last,
-        "early_signal": _checkpoint(last),
-        **_requests(every("resource"), keeps_walltime="time" not in source.overrides),
-        **_array(last, source),
+        "directory": source.absolute(source.from_home(settings.text("directory") or ".")),
+        "queue": settings.text("queue"),
+        "attributes": with_account(settings.text("project")),
+        "assets": _tokens(settings.every("type"), warnings) or None,
+        "require": all_of(each.parsed(filter_as_expression) for each in settings.every("property")),
+        "after": tuple(f"any:{each.parsed(Selector.parse)}" for each in settings.every("anterior")),
+        "hold": "hold" in settings,
+        "early_signal": _checkpoint(settings),
+        **_requests(settings.every("resource"), warnings, keeps_walltime="time" not in source.overrides),
+        **_array(settings, source),
     }
     fields = overridden(script_fields(source) | own, source.overrides)
+    stem = "OAR.%jobname%.%jobid%" if name else "OAR.%jobid%"
     for stream in ("stdout", "stderr"):
-        pattern = source.from_home(texts.get(stream, f"{stem}.{stream}"))
+        pattern = source.from_home(settings.text(stream) or f"{stem}.{stream}")
         fields.setdefault(stream, _path(pattern, name, id_template(fields)))
-    variables = _ALWAYS | _variables(fields, name, texts.get("project", "default"))
+    variables = _ALWAYS | _variables(fields, name, settings.text("project") or "default")
     return Reading([Description(offer_of(fields, variables))], list(warnings))
 
 
@@ -119,9 +120,7 @@ def _unquoted(value: str) -> str:
     )
 
 
-def _vet(settings: list[Setting], warnings: Warnings) -> dict[str, int]:
-    """Refuse what the broker lacks. Gives the tokens that job types ask for."""
-    tokens = {}
+def _vet(settings: list[Setting], warnings: Warnings) -> None:
     for setting in settings:
         name, value = setting.name, setting.value
         if name in _REFUSED:
@@ -132,27 +131,34 @@ def _vet(settings: list[Setting], warnings: Warnings) -> dict[str, int]:
             raise setting.refusal("the broker runs no command on a job's events. Use a job with --after")
         if name == "notify":
             warnings.ignore(setting, NO_MAIL)
-        elif name == "use-job-key" or (name, value) == ("type", "allow_classic_ssh"):
+        if name == "use-job-key":
             warnings.ignore(setting, _NO_KEYS)
-        elif name == "type":
-            found = re.fullmatch(r"token:(\w+)=([0-9]{1,9})", value)
-            if not found:
-                raise setting.refusal(_REFUSED_TYPES.get(value, "the broker has no such type of job"))
+
+
+def _tokens(job_types: list[Setting], warnings: Warnings) -> dict[str, int]:
+    tokens = {}
+    for setting in job_types:
+        if found := re.fullmatch(r"token:(\w+)=([0-9]{1,9})", setting.value):
             tokens[found[1]] = int(found[2])
+        elif setting.value == "allow_classic_ssh":
+            warnings.ignore(setting, _NO_KEYS)
+        else:
+            raise setting.refusal(_REFUSED_TYPES.get(setting.value, "the broker has no such type of job"))
     return tokens
 
 
-def _requests(settings: list[Setting], *, keeps_walltime: bool) -> Fields:
+def _requests(settings: list[Setting], warnings: Warnings, *, keeps_walltime: bool) -> Fields:
     """Each line is one shape that the job may take."""
-    for setting in settings:
-        if len(setting.value) > _LONGEST_REQUEST:
-            raise setting.refusal(f"a request can have {_LONGEST_REQUEST:,} characters at most")
-    settings = [each._replace(value=_LEADING_WALLTIME.sub(r"\2,\1", each.value)) for each in settings]
     if len(settings) > MAX_ALTERNATIVES:
         raise settings[MAX_ALTERNATIVES].refusal(f"a job can have {MAX_ALTERNATIVES} shapes at most")
     for setting in settings:
-        if found := _UNKNOWN_LEVEL.search(re.sub(r"\{[^{}]*\}", "{}", setting.value)):
+        if len(setting.value) > _LONGEST_REQUEST:
+            raise setting.refusal(f"a request can have {_LONGEST_REQUEST:,} characters at most")
+        if found := _UNKNOWN_LEVEL.search(re.sub(r"\{[^{}]*\}", "{}", _walltime_last(setting.value))):
             raise setting.refusal(f"a host has cores and GPUs here, and no level {found[1]}. Count cores")
+        if len(settings) > 1 and re.fullmatch(r"walltime\s*=[^,]*", setting.value):
+            warnings.add(setting, "with only a walltime is an alternative of one core. Join it to the other")
+    settings = [each._replace(value=_walltime_last(each.value)) for each in settings]
     requests = [setting.parsed(parse_request) for setting in settings]
     if not requests:
         return {}
@@ -165,17 +171,22 @@ def _requests(settings: list[Setting], *, keeps_walltime: bool) -> Fields:
     }
 
 
-def _checkpoint(last: dict[str, Setting]) -> EarlySignal | None:
-    before_s = last["checkpoint"].parsed(lambda text: whole_number(text, 0)) if "checkpoint" in last else 0
-    number = last["signal"].parsed(signal_number) if "signal" in last else signal_number("USR2")
+def _walltime_last(request: str) -> str:
+    return re.sub(r"^(walltime\s*=\s*[0-9:]+)\s*,(.+)", r"\2,\1", request)
+
+
+def _checkpoint(settings: Settings) -> EarlySignal | None:
+    before_s = settings.number("checkpoint", 0)
+    number = settings.parsed("signal", parse_signal) or signal.SIGUSR2.value
     return EarlySignal(number, before_s) if before_s else None
 
 
-def _array(last: dict[str, Setting], source: Source) -> Fields:
-    if "array-param-file" not in last:
-        return {"array": f"1-{last['array'].parsed(whole_number)}"} if "array" in last else {}
-    with last["array-param-file"].blamed():
-        lines = source.text_of(last["array-param-file"].value).split("\n")
+def _array(settings: Settings, source: Source) -> Fields:
+    parameters = settings.get("array-param-file")
+    if parameters is None:
+        return {"array": f"1-{settings.number('array')}"} if "array" in settings else {}
+    with parameters.blamed():
+        lines = source.text_of(parameters.value).split("\n")
         try:
             items = tuple(Item(tuple(words)) for line in lines if (words := shlex.split(line, comments=True)))
         except ValueError as error:

@@ -3,19 +3,23 @@
 import re
 from importlib import import_module
 
-from broker_daemon.formats.description import Description, Reading, Source, offer_of, overridden
+from broker_daemon.formats.description import (
+    Description,
+    Reading,
+    Source,
+    offer_of,
+    overridden,
+    script_fields,
+)
+from broker_daemon.formats.marks import BROKER_MARK, GRIDENGINE_MARK, OAR_MARK, SLURM_MARK
 from broker_daemon.formats.settings import directives, header_end
 from broker_daemon.model.errors import BrokerError
-
-BROKER_MARK = r"#BROKER(?![^\s-])"
-SLURM_MARK = r"#SBATCH(?![^\s-])"
-OAR_MARK = r"#OAR(?![^\s-])"
 
 # Reader, mark, and whether the first command ends the directives. A script with several goes to the first.
 _DIALECTS = (
     ("slurm.script", SLURM_MARK, True),
     ("oar", OAR_MARK, False),
-    ("gridengine", r"#\$(?=[^\S\n]*-)", False),
+    ("gridengine.job", GRIDENGINE_MARK + r"(?=[^\S\n]*-)", False),
 )
 _UNREAD_MARK = r"(?=#(?:PBS|BSUB)[^\S\n]+-)"
 _LOOKALIKE = r"[^\S\n]*(?=(?i:#(?:SBATCH|BROKER|OAR|\$|PBS|BSUB))[^\S\n]+-)"
@@ -42,15 +46,6 @@ def read_job_file(source: Source) -> Reading:
 def _read_with(reader: str, source: Source) -> Reading:
     reading: Reading = import_module(f"broker_daemon.formats.{reader}").read(source)
     return reading
-
-
-def script_fields(source: Source) -> dict[str, object]:
-    return {
-        "script": source.text,
-        "command": source.arguments,
-        "name": source.name,
-        "directory": source.directory,
-    }
 
 
 def broker_directives(text: str) -> list[tuple[int, str]]:

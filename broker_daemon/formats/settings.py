@@ -1,8 +1,8 @@
 """Options as other schedulers write them: finding directives, splitting them, and blaming them."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple, TypeVar
 
 from broker_daemon.model.errors import BrokerError
@@ -26,19 +26,40 @@ class Setting(NamedTuple):
         value = f" {quoted(readable(self.value))}" if self.value else ""
         return located(self.place, f"{self.spelling}{value}")
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokerError as error:
-            raise BrokerError(f"{self}: {error}", error.code) from None
+    def blamed(self) -> AbstractContextManager[None]:
+        return errors_at(self)
 
     def parsed(self, parse: Callable[[str], T]) -> T:
         with self.blamed():
             return parse(self.value)
 
+    def number(self, least: int = 1) -> int:
+        with self.blamed():
+            return whole_number(self.value, least)
+
     def refusal(self, reason: str) -> BrokerError:
         return BrokerError(f"{self} is not supported: {reason}.")
+
+
+class Settings(dict[str, Setting]):
+    """The last setting of each name. Its methods give None for a name that is not set."""
+
+    def __init__(self, settings: Iterable[Setting]) -> None:
+        self._in_order = list(settings)
+        super().__init__((setting.name, setting) for setting in self._in_order)
+
+    def every(self, *names: str) -> list[Setting]:
+        """For options that add up when they are repeated."""
+        return [setting for setting in self._in_order if setting.name in names]
+
+    def text(self, name: str) -> str | None:
+        return (self[name].value or None) if name in self else None
+
+    def number(self, name: str, least: int = 1) -> int | None:
+        return self[name].number(least) if name in self else None
+
+    def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
+        return self[name].parsed(parse) if name in self else None
 
 
 class Warnings:
@@ -57,8 +78,26 @@ class Warnings:
         return iter(self._by_name.values())
 
 
+@contextmanager
+def errors_at(place: str | Setting) -> Iterator[None]:
+    """Starts the message of any error with where its cause is written."""
+    try:
+        yield
+    except BrokerError as error:
+        raise BrokerError(f"{place}: {error}", error.code) from None
+
+
 def located(place: str, text: str) -> str:
     return f"{place}: {text}" if place else text
+
+
+def whole_number(text: str, least: int = 1) -> int:
+    digits = text.strip().removeprefix("+")
+    if not digits.isascii() or not digits.removeprefix("-").isdigit() or len(digits) > 10:
+        raise BrokerError("The value must be a whole number.")
+    if not least <= int(digits) <= 10**9:
+        raise BrokerError(f"The value must be from {least:,} to {10**9:,}.")
+    return int(digits)
 
 
 def by_name(reasons: dict[str, str]) -> dict[str, str]:

@@ -106,6 +106,25 @@ def test_sacct_answers_submitit_and_people(slurm):
     assert slurm("squeue", "-h", "-tPD", "-o%r") == "JobArrayTaskLimit\n"
 
 
+def test_filters_that_the_site_applies_lose_no_job(slurm):
+    def ids(*filters):
+        return slurm("sacct", "-nP", "-oJobID", "-j", f"{first},{second},{array}", *filters).split()
+
+    first = slurm.submit("exit 1", "-J", "a[1]")
+    second = slurm.submit(":", "-J", "a*", "-p", "long.q", "-A", "lab", "-d", f"afterok:{first}")
+    array = slurm.submit("exit $SLURM_ARRAY_TASK_ID", "-a", "0-1", "-J", "a,b")
+    slurm.client.wait_all([first, second, array], timeout_s=60)
+    assert (ids("--name=a[1]"), ids("--name=a*"), ids("--name=a[1],a*")) == (
+        [first],
+        [second],
+        [first, second],
+    )
+    assert (ids("-sF"), ids("-sCA"), ids("-sCD,PD")) == ([first, f"{array}_1"], [second], [f"{array}_0"])
+    assert ids("-r", "main") == [first, f"{array}_0", f"{array}_1"]
+    assert ids("-r", "long.q") == ids("-A", "lab") == [second]
+    assert (ids("-E", "now-1hour"), len(ids("-E", "now+1hour"))) == ([], 4)
+
+
 def test_sinfo_prints_slurms_columns(slurm):
     assert slurm("sinfo").splitlines() == [
         "PARTITION  AVAIL  TIMELIMIT  NODES  STATE NODELIST",

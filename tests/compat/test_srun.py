@@ -75,8 +75,9 @@ def test_a_signal_goes_to_the_steps_and_not_the_batch_shell(inside):
 
 def test_mpirun_starts_the_jobs_tasks_on_each_host(inside):
     need(shutil.which("mpirun"), "Open MPI is not installed")
-    printed = inside.output("mpirun sh -c 'echo $BROKER_HOST' | sort", "-N2", "--ntasks-per-node=1", "-c2")
-    assert printed.split() == ["n1", "n2"]
+    # Not stderr, where Open MPI tells of a harmless race of its own on a busy machine.
+    inside.output("mpirun sh -c 'echo $BROKER_HOST' | sort > hosts", "-N2", "--ntasks-per-node=1", "-c2")
+    assert Path("hosts").read_text().split() == ["n1", "n2"]
 
 
 def test_outside_a_job_it_makes_one_and_gives_the_highest_exit_code(slurm):

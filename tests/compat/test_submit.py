@@ -31,6 +31,11 @@ def test_a_bad_broker_line_is_refused_by_its_number(broker, line):
     assert "job.sh, line 3: " in result.err
 
 
+def test_broker_lines_are_checked_together(broker):
+    assert "needs --signal" in broker.attempt("submit", script("#BROKER --signal-steps\ntrue\n")).err
+    assert broker("submit", script("#BROKER --signal-steps --hold\n#BROKER --signal USR1@1m\ntrue\n"))
+
+
 def test_htcondor_jobs_get_their_own_directories_variables_and_the_cluster_id(broker):
     for folder in ("run 0", "run 1"):
         Path(folder).mkdir()

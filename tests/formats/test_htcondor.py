@@ -43,6 +43,7 @@ def test_macros_expand_as_in_htcondor(offers, text, expected):
         ("arguments = a \\\n# aside\n  b\nqueue", [["a", "b"]]),
         ("arguments = $(Item) $(Row) $(ProcId)\nqueue in [::2] a b c", [["a", "0", "0"], ["c", "2", "1"]]),
         ("arguments = \"$(a) '$(b)'\"\nqueue a,b from (\n p q, r\n # no\n s\n)", [["p", "q, r"], ["s", ""]]),
+        ("args = a\nqueue\narguments = b\nqueue\nargs = $(ARGS) c\nqueue", [["a"], ["b"], ["a", "c"]]),
         ("n = 3\narguments = $(Step)\nqueue $(n)-1", [["0"], ["1"]]),
         ("queue arguments from (\n-a 1\n-b\n)", [["-a", "1"], ["-b"]]),
         (

@@ -1,11 +1,12 @@
 """The `--format` and `--Format` of squeue and sinfo."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from broker_daemon.cli.output import plain
+from broker_daemon.formats.settings import Settings
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.spelling import did_you_mean, quoted
 
@@ -27,14 +28,20 @@ class Column(NamedTuple, Generic[R]):
     to_right: bool
     suffix: str
 
-    def cell(self, text: str) -> str:
-        text = text[: self.width or None]
-        return (text.rjust(self.width) if self.to_right else text.ljust(self.width)) + self.suffix
+    def cells(self, rows: Sequence[R], *, with_header: bool) -> list[str]:
+        texts = [self.field.title] * with_header + list(map(str, map(self.field.value, rows)))
+        if not "".join(texts).isprintable():
+            texts = list(map(plain, texts))
+        width, suffix, pad = self.width, self.suffix, str.rjust if self.to_right else str.ljust
+        return [pad(text[: width or None], width) + suffix for text in texts]
 
 
 class Table(Generic[R]):
-    def __init__(self, fields: Sequence[Field[R]], text: str, *, is_long_form: bool = False) -> None:
+    def __init__(self, fields: Sequence[Field[R]], settings: Settings, usual_format: str) -> None:
         self._fields = fields
+        is_long_form = "Format" in settings
+        chosen = settings.get("Format") or settings.get("format")
+        text = chosen.value if chosen else usual_format
         self._prefix = "" if is_long_form else text.partition("%")[0]
         if text == "%all":
             raise BrokerError("%all is not supported. Name the fields.")
@@ -68,13 +75,10 @@ class Table(Generic[R]):
         for key in reversed(keys.split(",")):
             rows.sort(key=partial(_natural, self.field(key.lstrip("+-"))), reverse=key.startswith("-"))
 
-    def lines(self, rows: Iterable[R], *, with_header: bool) -> list[str]:
-        columns = self.columns
-        header = ["".join(column.cell(column.field.title) for column in columns)] if with_header else []
-        body = [
-            "".join([column.cell(plain(str(column.field.value(row)))) for column in columns]) for row in rows
-        ]
-        return [self._prefix + line for line in header + body]
+    def lines(self, rows: Sequence[R], *, with_header: bool) -> list[str]:
+        prefixes = [self._prefix] * (len(rows) + with_header)
+        columns = [column.cells(rows, with_header=with_header) for column in self.columns]
+        return list(map("".join, zip(prefixes, *columns, strict=True)))
 
 
 def _natural(field: Field[R], row: R) -> str:

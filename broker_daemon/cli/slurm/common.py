@@ -6,12 +6,13 @@ import sys
 import textwrap
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from broker_daemon import __version__
 from broker_daemon.cli import output
 from broker_daemon.client.connection import DEFAULT_PATIENCE_S, Connection
-from broker_daemon.formats.settings import OptionTable, Setting
+from broker_daemon.formats.settings import OptionTable, Settings
 from broker_daemon.formats.slurm.options import REFUSED
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import Selector
@@ -19,42 +20,42 @@ from broker_daemon.model.spelling import quoted
 
 A = TypeVar("A")
 
+NULL = "(null)"
 IMITATED_VERSION = "22.05.8"
 RESTART_S = 30.0  # Nextflow and submitit give a command a minute
 
 
 def read_command_line(
     usage: str, spec: str, words: Sequence[str], *, mixed: bool = True
-) -> tuple[list[Setting], list[str]]:
+) -> tuple[Settings, list[str]]:
     """Answers --help and --version itself, and exits."""
     table = OptionTable(f"{spec} help usage version|V")
-    settings, operands = table.read(words, mixed=mixed)
-    names = {setting.name for setting in settings}
-    if names & {"help", "usage"}:
+    given, operands = table.read(words, mixed=mixed)
+    settings = Settings(given)
+    if "help" in settings or "usage" in settings:
         taken = [text for name, text in table.spellings().items() if name not in REFUSED]
         listing = textwrap.indent("\n".join(taken), "  ")
         write([f"Usage: {usage}", "The broker's stand-in for Slurm's command. It takes:", listing])
         raise SystemExit(0)
-    if "version" in names:
+    if "version" in settings:
         write([f"slurm {IMITATED_VERSION} (broker {__version__})"])
         raise SystemExit(0)
     return settings, operands
 
 
-def listed(settings: Iterable[Setting], *names: str) -> list[str]:
+def listed(settings: Settings, *names: str) -> list[str]:
     """The entries of comma-separated lists. A comma within brackets parts nothing."""
-    values = [setting.value for setting in settings if setting.name in names]
-    return [entry for value in values for entry in entries_of(value)]
+    return [entry for setting in settings.every(*names) for entry in _entries(setting.value)]
 
 
-def entries_of(text: str) -> list[str]:
+def _entries(text: str) -> list[str]:
     return re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)
 
 
 def job_ids(words: Iterable[str]) -> list[str]:
     """As Slurm prints them: `12`, `12_3`, `12_[1-9%2]` and, for all of a job, `12.batch`."""
     ids = []
-    for word in (entry for each in words for entry in entries_of(each)):
+    for word in (entry for each in words for entry in _entries(each)):
         try:
             ids.append(str(Selector.parse(re.sub(r"%[0-9]+(?=\]$)|\.batch$|_\*$", "", word))))
         except BrokerError:
@@ -98,6 +99,7 @@ def moment(at_ms: int | None, unknown: str = "Unknown") -> str:
     return (output.format_time(at_ms) or unknown).replace(" ", "T")
 
 
+@lru_cache(maxsize=4096)
 def clock(seconds: int | None, *, is_short: bool = False) -> str:
     """`[D-]HH:MM:SS`, or when short with nothing before the first digit that counts."""
     if seconds is None:
@@ -106,7 +108,7 @@ def clock(seconds: int | None, *, is_short: bool = False) -> str:
     text = f"{hours:02}:{minutes:02}:{seconds % 60:02}"
     if days:
         return f"{days}-{text}"
-    return re.sub("^(00:)?0?", "", text) if is_short else text
+    return text.removeprefix("00:").removeprefix("0") if is_short else text
 
 
 def size(size_mb: int) -> str:

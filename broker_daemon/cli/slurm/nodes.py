@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from broker_daemon.cli.slurm.rows import NULL
+from broker_daemon.cli.slurm.common import NULL
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.site import SiteCalls
 from broker_daemon.formats.description import WHOLE_SITE

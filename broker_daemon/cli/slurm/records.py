@@ -1,18 +1,15 @@
 """What `scontrol show` prints: Slurm's lines, less those that mean nothing here."""
 
-import asyncio
 import grp
 import os
 import pwd
 from datetime import datetime
 
-from broker_daemon.cli.output import plain
 from broker_daemon.cli.slurm import common, nodes
-from broker_daemon.cli.slurm.common import clock, moment
-from broker_daemon.cli.slurm.rows import NULL, Row, Selection
-from broker_daemon.cli.slurm.squeue import RECENT
+from broker_daemon.cli.slurm.common import NULL, clock, moment
+from broker_daemon.cli.slurm.rows import Row
+from broker_daemon.cli.slurm.selection import RECENT, Selection, details_of
 from broker_daemon.client.connection import Connection
-from broker_daemon.client.following import FollowCalls
 from broker_daemon.formats.slurm.values import NO_TASK, host_names
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import CPUS, MEMORY
@@ -34,11 +31,8 @@ async def of_jobs(connection: Connection, words: list[str]) -> list[Record]:
     rows = await Selection(ids, ended_since=None if ids else datetime.now() - RECENT).rows(connection)
     if not rows and ids:
         raise BrokerError("Invalid job id specified", Code.NOT_FOUND)
-    calls = FollowCalls(connection)
-    details = await asyncio.gather(*(calls.show(row.number if row.is_folded else row.id) for row in rows))
-    return [list(map(plain, _job(*pair))) for pair in zip(rows, details, strict=True)] or [
-        ["No jobs in the system"]
-    ]
+    details = await details_of(connection, [row.number if row.is_folded else row.id for row in rows])
+    return list(map(_job, rows, details)) or [["No jobs in the system"]]
 
 
 def _job(row: Row, detail: JobDetail) -> Record:
@@ -48,7 +42,7 @@ def _job(row: Row, detail: JobDetail) -> Record:
     record = [
         f"JobId={row.raw_id}{array} JobName={job.name}",
         _identity(job.owner),
-        f"Priority={detail.priority} Nice=0 Account={row.account or NULL} QOS={NULL}",
+        f"Priority={detail.priority} Nice=0 Account={row.outline.account or NULL} QOS={NULL}",
         f"JobState={row.state} Reason={row.reason} Dependency={row.dependency or NULL}",
         f"Requeue=1 Restarts={restarts} ExitCode={row.exit_code}",
         f"RunTime={clock(row.elapsed_s)} TimeLimit={clock(job.time_limit_s)} TimeMin=N/A",
@@ -99,7 +93,7 @@ async def of_nodes(connection: Connection, words: list[str]) -> list[Record]:
     names = host_names(",".join(words)) or sorted(hosts)
     for name in set(names) - hosts.keys():
         raise BrokerError(f"Node {name} not found", Code.NOT_FOUND)
-    return [list(map(plain, _node(*hosts[name]))) for name in names]
+    return [_node(*hosts[name]) for name in names]
 
 
 def _node(host: HostStatus, partitions: list[str]) -> Record:
@@ -125,7 +119,7 @@ async def of_partitions(connection: Connection, words: list[str]) -> list[Record
     partitions = {each.name: each for each in await nodes.partitions_of(connection)}
     for name in set(words) - partitions.keys():
         raise BrokerError(f"Partition {name} not found", Code.NOT_FOUND)
-    return [list(map(plain, _partition(partitions[name]))) for name in words or partitions]
+    return [_partition(partitions[name]) for name in words or partitions]
 
 
 def _partition(partition: nodes.Partition) -> Record:

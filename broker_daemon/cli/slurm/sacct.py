@@ -1,19 +1,18 @@
 """`sacct`. A job has one row: its steps have none of their own."""
 
-import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 
 from broker_daemon.cli.output import plain
 from broker_daemon.cli.slurm import common
 from broker_daemon.cli.slurm.common import clock, listed, moment
-from broker_daemon.cli.slurm.rows import Row, Selection
+from broker_daemon.cli.slurm.rows import Row
+from broker_daemon.cli.slurm.selection import Selection, add_details
 from broker_daemon.client.connection import Connection
-from broker_daemon.client.descriptions import user_of
 from broker_daemon.client.times import to_ms
-from broker_daemon.formats.settings import Setting
+from broker_daemon.formats.settings import Settings
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.spelling import did_you_mean, quoted
 
@@ -25,7 +24,6 @@ _OPTIONS = """
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _BRIEF = "JobID,State,ExitCode"
 _LONG = "JobID,JobName,Partition,MaxRSS,AllocCPUS,Elapsed,TotalCPU,State,ExitCode,ReqMem,AllocTRES"
-_FROM_DETAILS = {"Account", "WorkDir", "Priority"}
 # By width. Slurm too leaves empty what it does not keep.
 _NOT_KEPT = {
     8: "NTasks MaxPages",
@@ -35,6 +33,11 @@ _NOT_KEPT = {
     19: "Constraints Eligible",
 }
 _MOST_LISTED_TASKS = 10_000
+_UNITS_KB = {"K": 1, "M": 2**10, "G": 2**20, "T": 2**30}
+_SIZES_KB: dict[str, Callable[[Row], int]] = {
+    "ReqMem": lambda row: (row.job.memory_mb or 0) * 1024,
+    "MaxRSS": lambda row: row.job.peak_memory_kb,
+}
 _UNITS_S = {"": 1, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 
 
@@ -55,7 +58,7 @@ _FIELDS: dict[str, tuple[int, Callable[[Row], object]]] = {
     "JobName": (10, lambda row: row.job.name),
     "User": (9, lambda row: row.job.owner),
     "Partition": (10, lambda row: row.partition),
-    "Account": (10, lambda row: row.account),
+    "Account": (10, lambda row: row.outline.account),
     "State": (10, lambda row: row.state),
     "ExitCode": (8, lambda row: row.exit_code),
     "DerivedExitCode": (15, lambda row: row.exit_code),
@@ -81,7 +84,7 @@ _FIELDS: dict[str, tuple[int, Callable[[Row], object]]] = {
     "AllocTRES": (10, lambda row: row.resources if row.job.hosts else None),
     "ReqTRES": (10, lambda row: row.resources),
     "WorkDir": (20, lambda row: row.directory),
-    "Priority": (10, lambda row: row.detail and row.detail.priority),
+    "Priority": (10, lambda row: row.outline.priority),
     "Cluster": (10, lambda _: "broker"),
     "ReqNodes": (8, lambda row: row.host_count),
     "Suspended": (10, lambda _: clock(0)),
@@ -92,27 +95,30 @@ _FIELDS: dict[str, tuple[int, Callable[[Row], object]]] = {
 def main(words: list[str]) -> int:
     settings, operands = common.read_command_line("sacct [OPTIONS]", _OPTIONS, words)
     common.refuse_operands(operands)
-    last = {setting.name: setting for setting in settings}
-    if "helpformat" in last:
+    if "helpformat" in settings:
         common.write(sorted(_FIELDS))
         return 0
-    usual = (
-        _BRIEF if "brief" in last else _LONG if "long" in last else os.environ.get("SACCT_FORMAT") or _DEFAULT
-    )
-    columns = [_column(entry) for entry in listed(settings, "format", "fields") or usual.split(",")]
-    needs_details = any(title in _FROM_DETAILS for title, _ in columns)
-    rows = common.talk(lambda connection: _rows(connection, settings, needs_details))
-    factor_kb = last["units"].parsed(_unit_kb) if "units" in last else None
-    table = [[_cell(title, row, factor_kb) for title, _ in columns] for row in rows]
-    header = [] if "noheader" in last else [[title for title, _ in columns]]
-    if "parsable" in last or "parsable2" in last:
-        mark = last["delimiter"].value if "delimiter" in last else "|"
-        common.write(mark.join(cells) + mark * ("parsable2" not in last) for cells in header + table)
+    columns = list(map(_column, listed(settings, "format", "fields") or _usual_format(settings).split(",")))
+    titles, widths = [title for title, _ in columns], [width for _, width in columns]
+    unit = settings.parsed("units", _unit)
+    rows = common.talk(lambda connection: _rows(connection, settings, with_details="WorkDir" in titles))
+    table: list[Sequence[str]] = [] if "noheader" in settings else [titles]
+    is_parsable = "parsable" in settings or "parsable2" in settings
+    if table and not is_parsable:
+        table.append(["-" * abs(width) for width in widths])
+    table += zip(*(_cells(title, rows, unit) for title in titles), strict=True)
+    if is_parsable:
+        mark = settings["delimiter"].value if "delimiter" in settings else "|"
+        common.write(mark.join(cells) + mark * ("parsable2" not in settings) for cells in table)
     else:
-        rules = [["-" * abs(width) for _, width in columns]] if header else []
-        widths = [width for _, width in columns]
-        common.write("".join(map(_padded, cells, widths)) for cells in header + rules + table)
+        common.write("".join(map(_padded, cells, widths)) for cells in table)
     return 0
+
+
+def _usual_format(settings: Settings) -> str:
+    if "brief" in settings:
+        return _BRIEF
+    return _LONG if "long" in settings else os.environ.get("SACCT_FORMAT") or _DEFAULT
 
 
 def _column(entry: str) -> tuple[str, int]:
@@ -124,18 +130,17 @@ def _column(entry: str) -> tuple[str, int]:
     return titles[0], int(width or 0) or _FIELDS[titles[0]][0]
 
 
-def _unit_kb(text: str) -> int:
-    if text.upper() not in ("K", "M", "G", "T"):
+def _unit(text: str) -> str:
+    if text.upper() not in _UNITS_KB:
         raise BrokerError("Write K, M, G or T.")
-    return 1 << 10 * "KMGT".index(text.upper())
+    return text.upper()
 
 
-def _cell(title: str, row: Row, factor_kb: int | None) -> str:
-    size_kb = {"ReqMem": (row.job.memory_mb or 0) * 1024, "MaxRSS": row.job.peak_memory_kb}.get(title)
-    if factor_kb and size_kb:
-        return f"{size_kb / factor_kb:.2f}".removesuffix(".00") + "KMGT"[factor_kb.bit_length() // 10]
-    value = _FIELDS[title][1](row)
-    return "" if value is None else plain(str(value))
+def _cells(title: str, rows: list[Row], unit: str | None) -> list[str]:
+    if unit and title in _SIZES_KB:
+        sizes = (_SIZES_KB[title](row) / _UNITS_KB[unit] for row in rows)
+        return [f"{size:.2f}".removesuffix(".00") + unit if size else "" for size in sizes]
+    return ["" if value is None else plain(str(value)) for value in map(_FIELDS[title][1], rows)]
 
 
 def _padded(text: str, width: int) -> str:
@@ -143,19 +148,18 @@ def _padded(text: str, width: int) -> str:
     return (text.rjust(width) if width > 0 else text.ljust(-width)) + " "
 
 
-async def _rows(connection: Connection, settings: list[Setting], needs_details: bool) -> list[Row]:
-    last = {setting.name: setting for setting in settings}
-    selection = Selection.of(settings, common.job_ids(listed(settings, "jobs")), user_of(connection))
-    if not (selection.owners or selection.ids or "allusers" in last):
-        selection.owners = [user_of(connection)]
-    if "starttime" in last:
-        selection.ended_since = last["starttime"].parsed(_moment)
-    elif not selection.ids:
-        selection.ended_since = _moment("today")
-    until_ms = last["endtime"].parsed(_moment).timestamp() * 1000 if "endtime" in last else math.inf
-    rows = await selection.rows(connection, with_details=needs_details)
-    rows = [row for row in rows if row.job.submitted_ms <= until_ms]
-    return [task for row in rows for task in row.unfolded()] if "array" in last else rows
+async def _rows(connection: Connection, settings: Settings, *, with_details: bool) -> list[Row]:
+    selection = Selection.of(settings, common.job_ids(listed(settings, "jobs")), connection.user)
+    if not (selection.owners or selection.ids or "allusers" in settings):
+        selection.owners = [connection.user]
+    selection.ended_since = settings.parsed("starttime", _moment) or (
+        None if selection.ids else _moment("today")
+    )
+    selection.submitted_until = settings.parsed("endtime", _moment)
+    rows = await selection.rows(connection)
+    if with_details:
+        await add_details(connection, rows)
+    return [task for row in rows for task in row.unfolded()] if "array" in settings else rows
 
 
 def _moment(text: str) -> datetime:

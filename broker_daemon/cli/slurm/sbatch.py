@@ -10,8 +10,8 @@ from broker_daemon.client.descriptions import settle, source_of
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.scripts import read_script
 from broker_daemon.formats import scripts
-from broker_daemon.formats.description import Description, Source
-from broker_daemon.formats.settings import Setting, Warnings
+from broker_daemon.formats.description import Description, Source, script_fields
+from broker_daemon.formats.settings import Setting, Settings, Warnings
 from broker_daemon.formats.slurm.job import describe
 from broker_daemon.formats.slurm.options import BATCH, COMMON, Options
 from broker_daemon.formats.slurm.script import script_settings
@@ -38,25 +38,25 @@ def main(words: list[str]) -> int:
     given, operands = common.read_command_line(
         usage, f"{COMMON} {BATCH} help|h", list(map(to_wire, words)), mixed=False
     )
-    source = _source(Options(given), words[len(words) - len(operands) :])
+    source = _source(given, words[len(words) - len(operands) :])
     written = script_settings(source)
     inherited = [
         Setting(name, source.environment[variable], variable, "")
         for variable, name in _VARIABLES.items()
         if source.environment.get(variable)
     ]
-    options, warnings = Options(chain(*written.values()), inherited, given), Warnings()
+    options, warnings = Options(chain(*written.values()), inherited, given.values()), Warnings()
     if not written and "ignore-pbs" not in options:
         scripts.refuse_unknown_dialects(source)
     options.discard("wckey")  # submitit gives every job one, and Slurm drops it without a word too
-    job = describe(options, source, scripts.script_fields(source), warnings)
+    job = describe(options, source, script_fields(source), warnings)
     common.tell("sbatch: warning", [*warnings, *scripts.unread_directives(source, set(written))])
     return common.talk(
         lambda connection: (_try if "test-only" in options else _submit)(connection, job, options)
     )
 
 
-def _source(given: Options, operands: list[str]) -> Source:
+def _source(given: Settings, operands: list[str]) -> Source:
     if "wrap" in given and operands:
         raise BrokerError("Script arguments not permitted with --wrap option")
     if "wrap" in given:

@@ -4,12 +4,13 @@ import os
 import signal
 from collections.abc import Awaitable, Callable
 
+from broker_daemon.cli.output import plain
 from broker_daemon.cli.slurm import common, records
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.options import Changes
 from broker_daemon.client.site import SiteCalls
-from broker_daemon.formats.description import whole_number
+from broker_daemon.formats.settings import whole_number
 from broker_daemon.formats.slurm.values import host_names, time_limit_s
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.spelling import quoted
@@ -32,7 +33,7 @@ def main(words: list[str]) -> int:
     verb, *rest = operands or [""]
     verb = verb.lower()
     if verb == "show":
-        return _show(rest, on_one_line=any(setting.name == "oneliner" for setting in settings))
+        return _show(rest, on_one_line="oneliner" in settings)
     if verb == "ping":
         site = common.talk(lambda connection: SiteCalls(connection).status())
         common.write([f"Slurmctld(primary) at {site.site} is UP"])
@@ -68,7 +69,7 @@ def _show(words: list[str], *, on_one_line: bool) -> int:
     find = next((each for start, each in finders.items() if kind.startswith(start)), None)
     if find is None:
         raise BrokerError(f"show {quoted(kind)} is not supported. Usage: {_USAGE}")
-    found = common.talk(lambda connection: find(connection, names))
+    found = [map(plain, lines) for lines in common.talk(lambda connection: find(connection, names))]
     common.write(" ".join(lines) if on_one_line else "\n   ".join(lines) + "\n" for lines in found)
     return 0
 

@@ -7,7 +7,7 @@ from broker_daemon.cli.slurm import common, nodes
 from broker_daemon.cli.slurm.columns import Field, Table
 from broker_daemon.cli.slurm.common import listed
 from broker_daemon.cli.slurm.nodes import STATES, Partition
-from broker_daemon.formats.settings import Setting
+from broker_daemon.formats.settings import Settings
 from broker_daemon.formats.slurm.values import host_names
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import GPUS, MEMORY
@@ -95,40 +95,35 @@ _FIELDS: list[Field[Group]] = [
 def main(words: list[str]) -> int:
     settings, operands = common.read_command_line("sinfo [OPTIONS]", _OPTIONS, words)
     common.refuse_operands(operands)
-    last = {setting.name: setting for setting in settings}
     admits, names = _host_filter(settings), listed(settings, "partition")
     partitions = [each for each in common.talk(nodes.partitions_of) if not names or each.name in names]
-    table = _table(last, partitions)
-    groups = _groups(partitions, table, admits, one_each="Node" in last)
-    if "sort" in last or "Node" in last:
-        table.sort(groups, last["sort"].value if "sort" in last else "N")
-    has_header = "noheader" not in last
+    table = Table(_FIELDS, settings, _usual_format(settings, partitions))
+    groups = _groups(partitions, table, admits, one_each="Node" in settings)
+    if "sort" in settings or "Node" in settings:
+        table.sort(groups, settings.text("sort") or "N")
+    has_header = "noheader" not in settings
     common.write(
-        [common.now_line()] * (has_header and "long" in last) + table.lines(groups, with_header=has_header)
+        [common.now_line()] * (has_header and "long" in settings)
+        + table.lines(groups, with_header=has_header)
     )
     return 0
 
 
-def _table(last: dict[str, Setting], partitions: list[Partition]) -> Table[Group]:
-    if "Format" in last:
-        return Table(_FIELDS, last["Format"].value, is_long_form=True)
-    if "format" in last:
-        return Table(_FIELDS, last["format"].value)
-    chosen = [text for flags, text in _FORMATS.items() if last.keys() >= set(flags.split())][-1]
+def _usual_format(settings: Settings, partitions: list[Partition]) -> str:
+    chosen = [text for flags, text in _FORMATS.items() if settings.keys() >= set(flags.split())][-1]
     partition_width = max([9, *(len(each.name) + each.is_default for each in partitions)])
     host_width = max([8, *(len(host.name) for each in partitions for host in each.hosts)]) + 1
-    return Table(_FIELDS, chosen.format(partition_width, host_width))
+    return chosen.format(partition_width, host_width)
 
 
-def _host_filter(settings: list[Setting]) -> Callable[[HostStatus], bool]:
-    flags = {setting.name for setting in settings}
-    names = {name for each in settings if each.name == "nodes" for name in each.parsed(host_names)}
+def _host_filter(settings: Settings) -> Callable[[HostStatus], bool]:
+    names = {name for each in settings.every("nodes") for name in each.parsed(host_names)}
     states = {state for word in listed(settings, "states") for state in _states(word)} or set(HostState)
-    if "list-reasons" in flags:
+    if "list-reasons" in settings:
         states &= {HostState.DOWN, HostState.DRAINED, HostState.DRAINING}
-    if "dead" in flags:
+    if "dead" in settings:
         states &= {HostState.DOWN}
-    if "responding" in flags:
+    if "responding" in settings:
         states -= {HostState.DOWN}
     return lambda host: host.state in states and (not names or host.name in names)
 

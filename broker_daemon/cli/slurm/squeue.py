@@ -3,21 +3,20 @@
 import asyncio
 import math
 import os
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from broker_daemon.cli import output
 from broker_daemon.cli.slurm import common
 from broker_daemon.cli.slurm.columns import Field, Table
-from broker_daemon.cli.slurm.common import clock, listed, moment
-from broker_daemon.cli.slurm.rows import CODES, NULL, UNFINISHED_STATES, Row, Selection
+from broker_daemon.cli.slurm.common import NULL, clock, listed, moment
+from broker_daemon.cli.slurm.rows import Row
+from broker_daemon.cli.slurm.selection import RECENT, Selection, add_details
+from broker_daemon.cli.slurm.states import CODES, UNFINISHED_STATES
 from broker_daemon.client.connection import Connection
-from broker_daemon.client.descriptions import user_of
 from broker_daemon.client.why import WhyCalls
-from broker_daemon.formats.description import whole_number
-from broker_daemon.formats.settings import Setting
+from broker_daemon.formats.settings import Settings
 from broker_daemon.model.jobs import State
 
-RECENT = timedelta(minutes=5)  # how long Slurm, by default, still lists a job that has ended
 _OPTIONS = """
     account|A= all|a array|r format|o= Format|O= iterate|i= jobs|j? local long|l me name|n=
     noconvert noheader|h nodelist|w= only-job-state partition|p= sort|S= start states|t= user|u= users=
@@ -25,12 +24,13 @@ _OPTIONS = """
 _FORMAT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG_FORMAT = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 _START_FORMAT = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
-_FROM_DETAILS = "aZoEQ"
+_FROM_DETAILS = "ZoE"
 _MOST_ESTIMATES = 100
 
 
 def _hosts_or_reason(row: Row) -> str:
-    return row.hosts if row.reason == "None" else f"({row.reason})"
+    reason = row.reason
+    return row.hosts if reason == "None" else f"({reason})"
 
 
 def _time_left(row: Row) -> str:
@@ -72,11 +72,11 @@ _FIELDS: list[Field[Row]] = [
     Field(
         "e", "endtime", "END_TIME", lambda row: moment(row.end_ms, "NONE" if row.job.started_ms else "N/A")
     ),
-    Field("a", "account", "ACCOUNT", lambda row: row.account or NULL),
+    Field("a", "account", "ACCOUNT", lambda row: row.outline.account or NULL),
     Field("Z", "workdir", "WORK_DIR", lambda row: row.directory or NULL),
     Field("o", "command", "COMMAND", lambda row: row.command or NULL),
     Field("E", "dependency", "DEPENDENCY", lambda row: row.dependency or NULL),
-    Field("Q", "prioritylong", "PRIORITY", lambda row: row.detail and row.detail.priority),
+    Field("Q", "prioritylong", "PRIORITY", lambda row: row.outline.priority),
     Field("q", "qos", "QOS", lambda _: NULL),
     Field("k", "comment", "COMMENT", lambda _: NULL),
     Field("Y", "schednodes", "SCHEDNODES", lambda _: NULL),
@@ -85,11 +85,13 @@ _FIELDS: list[Field[Row]] = [
 
 def main(words: list[str]) -> int:
     settings, operands = common.read_command_line("squeue [OPTIONS]", _OPTIONS, words)
-    last = {setting.name: setting for setting in settings}
-    if "jobs" not in last:
+    if "jobs" not in settings:
         common.refuse_operands(operands)
-    ids, table = common.job_ids(listed(settings, "jobs") + operands), _table(last)
-    pause_s = last["iterate"].parsed(whole_number) if "iterate" in last else None
+    ids, table = (
+        common.job_ids(listed(settings, "jobs") + operands),
+        Table(_FIELDS, settings, _usual_format(settings)),
+    )
+    pause_s = settings.number("iterate")
 
     async def report(connection: Connection) -> int:
         while True:
@@ -97,10 +99,10 @@ def main(words: list[str]) -> int:
             if len(ids) == 1 and not rows and not await _is_recent(connection, ids):
                 output.note("slurm_load_jobs error: Invalid job id specified")
                 return 1
-            if "sort" in last:
-                table.sort(rows, last["sort"].value)
-            has_header = "noheader" not in last
-            common.write([common.now_line()] * (has_header and ("long" in last or "iterate" in last)))
+            if "sort" in settings:
+                table.sort(rows, settings["sort"].value)
+            has_header = "noheader" not in settings
+            common.write([common.now_line()] * (has_header and ("long" in settings or "iterate" in settings)))
             common.write(table.lines(rows, with_header=has_header))
             if pause_s is None:
                 return 0
@@ -110,28 +112,24 @@ def main(words: list[str]) -> int:
     return common.talk(report)
 
 
-def _table(last: dict[str, Setting]) -> Table[Row]:
-    if "Format" in last:
-        return Table(_FIELDS, last["Format"].value, is_long_form=True)
-    plain = os.environ.get("SQUEUE_FORMAT") or _FORMAT
-    usual = _START_FORMAT if "start" in last else _LONG_FORMAT if "long" in last else plain
-    return Table(_FIELDS, last["format"].value if "format" in last else usual)
+def _usual_format(settings: Settings) -> str:
+    if "start" in settings:
+        return _START_FORMAT
+    return _LONG_FORMAT if "long" in settings else os.environ.get("SQUEUE_FORMAT") or _FORMAT
 
 
-async def _rows(
-    connection: Connection, settings: list[Setting], ids: list[str], table: Table[Row]
-) -> list[Row]:
-    flags = {setting.name for setting in settings}
-    selection = Selection.of(settings, ids, user_of(connection))
-    selection.states = selection.states or ({"PENDING"} if "start" in flags else UNFINISHED_STATES)
+async def _rows(connection: Connection, settings: Settings, ids: list[str], table: Table[Row]) -> list[Row]:
+    selection = Selection.of(settings, ids, connection.user)
+    selection.states = selection.states or ({"PENDING"} if "start" in settings else UNFINISHED_STATES)
     selection.ended_since = datetime.now() - RECENT
-    rows = await selection.rows(connection, with_details=table.shows(_FROM_DETAILS))
+    rows = await selection.rows(connection)
     rows.sort(key=lambda row: (row.partition, CODES[row.state], _place_of_held(row)))
-    for row in [row for row in rows if row.job.state is State.PENDING][
-        : _MOST_ESTIMATES * ("start" in flags)
-    ]:
-        row.expected_ms = (await WhyCalls(connection).why(row.number)).estimated_start_ms
-    return [task for row in rows for task in row.unfolded()] if "array" in flags else rows
+    if table.shows(_FROM_DETAILS):
+        await add_details(connection, rows)
+    if "start" in settings:
+        for row in [row for row in rows if row.job.state is State.PENDING][:_MOST_ESTIMATES]:
+            row.expected_ms = (await WhyCalls(connection).why(row.number)).estimated_start_ms
+    return [task for row in rows for task in row.unfolded()] if "array" in settings else rows
 
 
 def _place_of_held(row: Row) -> float:

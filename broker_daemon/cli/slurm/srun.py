@@ -7,7 +7,8 @@ from collections import Counter
 from contextlib import suppress
 
 from broker_daemon.cli.slurm import common
-from broker_daemon.cli.slurm.placement import Share, StepLocks, Wish, place_anyhow
+from broker_daemon.cli.slurm.locks import StepLocks
+from broker_daemon.cli.slurm.placement import Share, StepRequest, place_in_empty_job
 from broker_daemon.cli.slurm.tasks import Launch, run_tasks
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.descriptions import settle, source_of
@@ -15,8 +16,7 @@ from broker_daemon.client.host_calls import JobHost, enclosing_job, through_agen
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.steps import kept_alive, running_step
 from broker_daemon.client.streams import FORWARDED, handling
-from broker_daemon.formats.description import whole_number
-from broker_daemon.formats.settings import Warnings
+from broker_daemon.formats.settings import Warnings, whole_number
 from broker_daemon.formats.slurm import values
 from broker_daemon.formats.slurm.job import describe
 from broker_daemon.formats.slurm.options import COMMON, Options
@@ -40,7 +40,7 @@ def main(words: list[str]) -> int:
     settings, command = common.read_command_line(
         "srun [OPTIONS] COMMAND", COMMON + _OPTIONS, words, mixed=False
     )
-    options, warnings = Options(settings), Warnings()
+    options, warnings = Options(settings.values()), Warnings()
     if not command:
         raise BrokerError("No command given to execute.")
     if options.text("mpi") not in (None, "none"):
@@ -68,8 +68,8 @@ async def _inside(options: Options, command: list[str], job_id: str) -> int:
     gpus = len(list(filter(None, environment.get("CUDA_VISIBLE_DEVICES", "").split(","))))
     gpus = int(environment.get("SLURM_GPUS_ON_NODE") or gpus)
     shares = {host: Share(list(range(count)), list(range(gpus))) for host, count in cores.items()}
-    wish = Wish(options, environment, list(shares))
-    tasks = place_anyhow(wish, shares)
+    request = StepRequest(options, environment, list(shares))
+    tasks = place_in_empty_job(request, shares)
     locks = StepLocks(os.path.dirname(hostfile) if hostfile else environment.get("TMPDIR", "."), shares)
     launch = Launch(
         options,
@@ -84,7 +84,7 @@ async def _inside(options: Options, command: list[str], job_id: str) -> int:
     # A step within a step would wait for the cores that its parent holds.
     if "overlap" not in options and "SLURM_STEP_ID" not in environment and "SLURM_OVERLAP" not in environment:
         waiting = [f"Job {job_id} step creation temporarily disabled, retrying"] * ("quiet" not in options)
-        tasks = await locks.take(wish, lambda: common.tell("srun", waiting))
+        tasks = await locks.take(request, lambda: common.tell("srun", waiting))
     try:
         async with asyncio.timeout(options.parsed("time", values.time_limit_s)):
             return await run_tasks(launch, tasks)
@@ -116,7 +116,7 @@ async def _run_in(
         host: Share(list(range(amounts.get(CPUS, 1))), list(range(amounts.get(GPUS, 0))))
         for host, amounts in ((grant.host, grant.resources) for grant in job.attempts[-1].grants)
     }
-    tasks = place_anyhow(Wish(options, environment, list(shares)), shares)
+    tasks = place_in_empty_job(StepRequest(options, environment, list(shares)), shares)
     route = through_daemon(connection)
     launch = Launch(
         options, command, environment, job.id, job.name, 0, lambda host: JobHost(route, job.id, host), False

@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from broker_daemon.cli.slurm import common
-from broker_daemon.cli.slurm.crew import Crew, Outlet, exit_code
 from broker_daemon.cli.slurm.placement import Task
+from broker_daemon.cli.slurm.step_group import Outlet, StepGroup, exit_code
 from broker_daemon.client.host_calls import JobHost
 from broker_daemon.client.steps import Step, running_step
 from broker_daemon.client.streams import attach, terminal_size
-from broker_daemon.formats.description import whole_number
+from broker_daemon.formats.settings import whole_number
 from broker_daemon.formats.slurm import values
-from broker_daemon.formats.slurm.job import appends
 from broker_daemon.formats.slurm.options import Options
 from broker_daemon.model.ids import Selector, task_number
 from broker_daemon.model.indices import format_indices, from_sorted
@@ -55,17 +54,20 @@ async def run_tasks(launch: Launch, tasks: list[Task]) -> int:
         file = None if source in ("all", "none") or source.isdecimal() else files.to_read(source)
         steps = await _start_all(launch, tasks, exits)
         readers = [step for rank, step in enumerate(steps) if not source.isdecimal() or rank == int(source)]
-        crew = Crew(steps, readers, outlets, file, stops_on_failure=bool(stops_on_failure))
-        exits.callback(crew.close)
-        code = await attach(crew, terminal=has_terminal, stdin=file is None and source != "none")
+        group = StepGroup(steps, readers, outlets, file, stops_on_failure=bool(stops_on_failure))
+        exits.callback(group.close)
+        code = await attach(group, terminal=has_terminal, stdin=file is None and source != "none")
     if "quiet" not in options:
-        common.tell("srun: error", _failures(tasks, crew.ends))
+        common.tell("srun: error", _failures(tasks, group.ends))
     return code
 
 
 async def _start_all(launch: Launch, tasks: list[Task], exits: AsyncExitStack) -> list[Step]:
     """Every start is seen through, so that `exits` can end those that worked if another did not."""
-    starts = [exits.enter_async_context(_start(launch, tasks, rank)) for rank in range(len(tasks))]
+    shared = _step_variables(launch, tasks)
+    starts = [
+        exits.enter_async_context(_start(launch, shared, rank, task)) for rank, task in enumerate(tasks)
+    ]
     steps = []
     for outcome in await asyncio.gather(*starts, return_exceptions=True):
         if isinstance(outcome, BaseException):
@@ -74,31 +76,38 @@ async def _start_all(launch: Launch, tasks: list[Task], exits: AsyncExitStack) -
     return steps
 
 
-def _start(launch: Launch, tasks: list[Task], rank: int) -> AbstractAsyncContextManager[Step]:
-    task, command = tasks[rank], launch.command
+def _step_variables(launch: Launch, tasks: list[Task]) -> dict[str, str]:
     hosts = Counter(each.host for each in tasks)
-    own = _OF_THE_HOST + (
-        () if task.host == os.environ.get("BROKER_HOST") and not task.gpus else _OF_ANOTHER_HOST
-    )
-    variables = {name: value for name, value in launch.environment.items() if not name.startswith(own)}
-    numbers = {
+    variables = {
         **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), len(tasks)),
         **dict.fromkeys(("SLURM_NNODES", "SLURM_STEP_NUM_NODES"), len(hosts)),
         **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), launch.step_id),
-        "SLURM_PROCID": rank,
-        "SLURM_LOCALID": task.local_rank,
-        "SLURM_NODEID": task.node,
-        "SLURMD_NODENAME": task.host,
         "SLURM_STEP_NODELIST": ",".join(hosts),
         "SLURM_STEP_TASKS_PER_NODE": ",".join(map(str, hosts.values())),
         "SLURM_CPUS_PER_TASK": launch.options.text("cpus-per-task"),
     }
+    return {name: str(value) for name, value in variables.items() if value is not None}
+
+
+def _start(
+    launch: Launch, shared: dict[str, str], rank: int, task: Task
+) -> AbstractAsyncContextManager[Step]:
+    is_like_here = task.host == os.environ.get("BROKER_HOST") and not task.gpus
+    left_out = _OF_THE_HOST if is_like_here else _OF_THE_HOST + _OF_ANOTHER_HOST
+    inherited = {name: value for name, value in launch.environment.items() if not name.startswith(left_out)}
+    own = {
+        "SLURM_PROCID": str(rank),
+        "SLURM_LOCALID": str(task.local_rank),
+        "SLURM_NODEID": str(task.node),
+        "SLURMD_NODENAME": task.host,
+    }
+    command = launch.command
     if task.gpus:
         command = ["/bin/sh", "-c", _CHOOSE_GPUS, ",".join(str(number + 1) for number in task.gpus), *command]
     return running_step(
         launch.reach(task.host),
         command,
-        variables=variables | {name: str(value) for name, value in numbers.items() if value is not None},
+        variables=inherited | shared | own,
         directory=os.path.abspath(launch.options.text("chdir") or "."),
         terminal=terminal_size() if "pty" in launch.options and rank == 0 else None,
         ends_with_client=not launch.is_inside,
@@ -112,7 +121,7 @@ class _Files:
     def __init__(self, launch: Launch, exits: AsyncExitStack) -> None:
         self._launch, self._exits = launch, exits
         self._open: dict[str, BinaryIO] = {}
-        mode = launch.options.parsed("open-mode", appends)
+        mode = launch.options.parsed("open-mode", values.appends)
         # A job that runs again keeps its output.
         self._keeps = {"SLURM_OPEN_MODE", "SLURM_RESTART_COUNT"} & os.environ.keys() if mode is None else mode
 

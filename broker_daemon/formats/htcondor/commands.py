@@ -1,21 +1,10 @@
-"""Which submit commands are obeyed, ignored and refused, and what those about resources ask for."""
+"""Which submit commands are obeyed, ignored and refused."""
 
-import math
-import re
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from broker_daemon import classad
-from broker_daemon.formats.conditions import all_of
-from broker_daemon.formats.description import Fields, Source, job_name, whole_number
-from broker_daemon.formats.htcondor.macros import CLUSTER, checked, number_of, truth_of
-from broker_daemon.formats.settings import NO_MAIL, Setting, Warnings, by_name
-from broker_daemon.model.errors import BrokerError
-from broker_daemon.model.units import parse_size_mb
+from broker_daemon.formats.settings import NO_MAIL, Settings, Warnings, by_name
 
-Commands = dict[str, Setting]  # expanded, by their usual names
-
-_LAUNCH = """
+_OF_EACH_TASK = """
     arguments environment error executable initialdir input output shell
     preserve_relative_paths should_transfer_files transfer_input_files transfer_output_files
     transfer_output_remaps when_to_transfer_output
@@ -97,47 +86,30 @@ _AS_IT_IS_HERE = {  # in any other command that is not obeyed, that is "false"
     **dict.fromkeys(("stream_output", "stream_error"), ("true", "false")),
     **dict.fromkeys(("kill_sig", "remove_kill_sig", "hold_kill_sig"), ("sigterm", "15")),
 }
-_GPU_PROPERTIES = {"capability": "GPUCapability", "globalmemorymb": "GPUMemory", "devicename": "GPUModel"}
-_GPU_BOUNDS = {
-    "gpus_minimum_capability": "GPUCapability >=",
-    "gpus_maximum_capability": "GPUCapability <=",
-    "gpus_minimum_memory": "GPUMemory >=",
-}
-_STAND_INS = by_name(  # for what every HTCondor machine advertises
-    {
-        "true": "hasfiletransfer",
-        "TARGET.Cpus": "totalcpus totalslotcpus detectedcpus",
-        "TARGET.Memory": "totalslotmemory detectedmemory",
-        "TARGET.GPUs": "totalgpus totalslotgpus",
-        "TARGET.GPUCapability": "cudacapability gpus_capability",
-        "TARGET.GPUMemory": "cudaglobalmemorymb gpus_globalmemorymb",
-        "TARGET.GPUModel": "cudadevicename gpus_devicename",
-    }
-)
-_STRING_OR_NAME = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w.])[A-Za-z_][\w.]*(?![\w.]|\s*\()')
-_KEYWORDS = {"true", "false", "undefined", "error", "is", "isnt"}
+_REFUSED_STARTS = {name[:-1]: reason for name, reason in _REFUSED.items() if name.endswith("*")}
+_MAY_VARY = {*_OF_EACH_TASK.split(), *_IGNORED}
+_KNOWN = {*_MAY_VARY, *_OBEYED.split()}
 
 
 @lru_cache(maxsize=4096)
 def command_name(macro: str) -> str | None:
     """None for a name that is only the user's own macro."""
     name = _SYNONYMS.get(macro, macro)
-    is_known = not shapes_job(name) or name in _OBEYED.split() or _refusal(name)
-    return name if is_known or name.startswith(("my.", "request_")) else None
+    return name if name in _KNOWN or name.startswith(("my.", "request_")) or _refusal(name) else None
 
 
-@lru_cache(maxsize=4096)
 def shapes_job(name: str) -> bool:
     """Whether jobs that differ in this command must be submitted apart."""
-    return name not in _LAUNCH.split() and name not in _IGNORED
+    return name not in _MAY_VARY
 
 
-@lru_cache(maxsize=4096)
 def _refusal(name: str) -> str | None:
-    return next((reason for pattern, reason in _REFUSED.items() if fnmatchcase(name, pattern)), None)
+    if name in _KNOWN or name in _REFUSED:
+        return _REFUSED.get(name)
+    return next((reason for start, reason in _REFUSED_STARTS.items() if name.startswith(start)), None)
 
 
-def vet(commands: Commands, warnings: Warnings) -> None:
+def vet(commands: Settings, warnings: Warnings) -> None:
     for name, setting in commands.items():
         value = setting.value.lower()
         if value in _AS_IT_IS_HERE.get(name, ("false",)):
@@ -148,120 +120,3 @@ def vet(commands: Commands, warnings: Warnings) -> None:
             warnings.ignore(setting, _IGNORED[name])
         if name == "universe" and value not in ("vanilla", "5"):
             raise setting.refusal("only the vanilla universe is")
-
-
-def job_fields(commands: Commands, source: Source) -> Fields:
-    """All but how each job is launched."""
-    ad = _custom_attributes(commands)
-    attributes = {commands[f"my.{key}"].spelling[-len(key) :]: classad.value_to_json(ad[key]) for key in ad}
-    if "accounting_group" in commands:
-        attributes["Account"] = job_name(commands["accounting_group"].value)
-    limits = (_count(commands, name, ad) for name in ("allowed_execute_duration", "allowed_job_duration"))
-    resources = _resources(commands, ad)
-    conditions = _about_hosts(commands, "requirements")
-    conditions += _gpu_conditions(commands) if resources["gpus"] else []
-    name, getenv = commands.get("batch_name"), commands.get("getenv")
-    return resources | {
-        "name": name and job_name(name.value.strip('"').replace(CLUSTER, "")),
-        "time": min(filter(None, limits), default=None),
-        "priority": _count(commands, "priority", ad, least=-(10**9)),
-        "retries": _count(commands, "max_retries", ad),
-        "hold": "hold" in commands and commands["hold"].parsed(truth_of),
-        "attributes": attributes or None,
-        "require": all_of(conditions),
-        "rank": all_of(_about_hosts(commands, "rank")),
-        "environment": getenv and getenv.parsed(lambda text: _inherited(text, source)),
-    }
-
-
-def _resources(commands: Commands, attributes: dict[str, classad.Value]) -> Fields:
-    cpus, gpus = (_count(commands, name, attributes) for name in ("request_cpus", "request_gpus"))
-    ad = attributes | {"requestcpus": cpus or 1, "requestgpus": gpus or 0}
-    memory = commands.get("request_memory")
-    is_size = memory and re.fullmatch(r"[0-9.]+\s*[A-Za-z]{0,3}", memory.value)
-    memory_mb = memory.parsed(parse_size_mb) if memory and is_size else _count(commands, "request_memory", ad)
-    assets = {
-        name.removeprefix("request_"): _count(commands, name, ad)
-        for name in commands
-        if re.fullmatch("request_(?!(cpus|gpus|memory|disk)$).+", name)
-    }
-    assets |= _concurrency_limits(commands)
-    return {"cpus": cpus or None, "gpus": gpus, "memory": memory_mb or None, "assets": assets or None}
-
-
-def _count(commands: Commands, name: str, ad: dict[str, classad.Value], least: int = 0) -> int | None:
-    if name not in commands:
-        return None
-    return commands[name].parsed(lambda text: whole_number(str(math.ceil(number_of(text, ad))), least))
-
-
-def _custom_attributes(commands: Commands) -> dict[str, classad.Value]:
-    return {
-        name[3:]: classad.from_tree(setting.parsed(checked).tree)
-        for name, setting in commands.items()
-        if name.startswith("my.")
-    }
-
-
-def _expressions(commands: Commands, name: str) -> list[str]:
-    if name not in commands:
-        return []
-    commands[name].parsed(checked)
-    return [commands[name].value]
-
-
-def _about_hosts(commands: Commands, name: str) -> list[str]:
-    """A site that gives its hosts one of HTCondor's own attributes is still believed."""
-
-    def with_stand_in(found: re.Match[str]) -> str:
-        stand_in = _STAND_INS.get(found[0].lower().removeprefix("target."))
-        return f"({found[0]} ?: {stand_in})" if stand_in else found[0]
-
-    return [_STRING_OR_NAME.sub(with_stand_in, text) for text in _expressions(commands, name)]
-
-
-def _gpu_conditions(commands: Commands) -> list[str]:
-    def renamed(found: re.Match[str]) -> str:
-        if found[0].startswith('"') or found[0].lower() in _KEYWORDS:
-            return found[0]
-        if found[0].lower() not in _GPU_PROPERTIES:
-            raise commands["require_gpus"].refusal("only Capability, GlobalMemoryMb and DeviceName are known")
-        return f"TARGET.{_GPU_PROPERTIES[found[0].lower()]}"
-
-    conditions = [_STRING_OR_NAME.sub(renamed, text) for text in _expressions(commands, "require_gpus")]
-    for name, test in _GPU_BOUNDS.items():
-        if name in commands:
-            bound = commands[name].parsed(parse_size_mb if name.endswith("memory") else number_of)
-            conditions.append(f"TARGET.{test} {bound}")
-    return conditions
-
-
-def _concurrency_limits(commands: Commands) -> dict[str, int | None]:
-    if "concurrency_limits" not in commands:
-        return {}
-    with commands["concurrency_limits"].blamed():
-        pairs = [
-            entry.partition(":") for entry in re.findall(r"[^,\s]+", commands["concurrency_limits"].value)
-        ]
-        return {name.lower(): math.ceil(number_of(amount or "1")) for name, _, amount in pairs}
-
-
-def _inherited(text: str, source: Source) -> dict[str, str] | None:
-    """`getenv` is true, false, or patterns of names, of which those after `!` are left out."""
-    if text.lower() in ("true", "t", "yes", "1", "false", "f", "no", "0"):
-        return dict(source.environment) if truth_of(text) else None
-    patterns = re.findall(r"[^,;\s]+", text.lower())
-    wanted = [each for each in patterns if not each.startswith("!")] or ["*"]
-    unwanted = [each[1:] for each in patterns if each.startswith("!")]
-    if not all(re.fullmatch(r"!?[\w*]+", each) for each in patterns):
-        raise BrokerError("Write true, false, or names such as PATH, CUDA*.")
-
-    def is_among(name: str, among: list[str]) -> bool:
-        return any(fnmatchcase(name.lower(), each) for each in among)
-
-    environment = source.environment
-    return {
-        name: environment[name]
-        for name in environment
-        if is_among(name, wanted) and not is_among(name, unwanted)
-    }

@@ -1,7 +1,7 @@
 """The jobs of a submit file. Those that ask for the same become one array, indexed by `$(Process)`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 import msgspec
@@ -14,15 +14,15 @@ from broker_daemon.formats.description import (
     job_name,
     offer_of,
     overridden,
-    whole_number,
 )
-from broker_daemon.formats.htcondor.commands import Commands, command_name, job_fields, shapes_job, vet
+from broker_daemon.formats.htcondor.commands import command_name, shapes_job, vet
 from broker_daemon.formats.htcondor.launch import Launch, interpreter_of, launch_of, needs_copying
 from broker_daemon.formats.htcondor.macros import CLUSTER, Macros, with_constants_filled
+from broker_daemon.formats.htcondor.needs import job_fields
 from broker_daemon.formats.htcondor.sandbox import TRANSFER_VARIABLE
 from broker_daemon.formats.htcondor.statements import Statements
 from broker_daemon.formats.htcondor.transfer import is_executable_sent
-from broker_daemon.formats.settings import Setting, Warnings
+from broker_daemon.formats.settings import Setting, Settings, Warnings
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Item
@@ -42,7 +42,7 @@ _TAKEN_BY_LAUNCHES = ("directory", *_STREAMS)
 
 
 class _Group:
-    def __init__(self, commands: Commands, source: Source) -> None:
+    def __init__(self, commands: Settings, source: Source) -> None:
         self.commands = commands
         self.fields = job_fields(commands, source)
         self.launches: dict[int, Launch] = {}  # by process number
@@ -70,13 +70,18 @@ def read(source: Source) -> Reading:
 def _groups(source: Source, macros: Macros, warnings: Warnings) -> list[_Group]:
     statements = Statements(source, macros)
     groups: dict[tuple[tuple[str, str], ...], _Group] = {}
-    written: dict[int, Commands] = {}  # by queue statement
+    written: dict[str, Setting] = {}
     for process in statements.run(source.path, source.text):
-        if statements.queue_count not in written:
-            written[statements.queue_count] = {
-                name: setting for macro, setting in macros.settings.items() if (name := command_name(macro))
-            }
-        commands = _expanded(written[statements.queue_count], macros)
+        written |= {
+            name: each._replace(name=name) for each in macros.take_new() if (name := command_name(each.name))
+        }
+        # A `queue` statement's own variables are commands too, as in `queue arguments from FILE`.
+        live = {
+            name: Setting(name, value, macro, "queue")
+            for macro, value in macros.live.items()
+            if (name := command_name(macro))
+        }
+        commands = Settings(_expanded((written | live).values(), macros))
         vet(commands, warnings)
         key = tuple((name, setting.value) for name, setting in commands.items() if shapes_job(name))
         if key not in groups:
@@ -88,24 +93,19 @@ def _groups(source: Source, macros: Macros, warnings: Warnings) -> list[_Group]:
     return list(groups.values())
 
 
-def _expanded(written: Commands, macros: Macros) -> Commands:
-    """A `queue` statement's own variables are commands too, as in `queue arguments from FILE`."""
-    live = {
-        name: Setting(macro, value, macro, "queue")
-        for macro, value in macros.live.items()
-        if (name := command_name(macro))
-    }
-    commands = {}
-    for name, setting in (written | live).items():
-        value = setting.parsed(macros.expand).strip() if "$" in setting.value else setting.value
-        if "$$(" in value and not name.startswith("my."):
+def _expanded(commands: Iterable[Setting], macros: Macros) -> Iterator[Setting]:
+    """Those that come to nothing are as if they were not set."""
+    for setting in commands:
+        if "$" in setting.value:
             with setting.blamed():
-                value = with_constants_filled(value)
-            if "$$(" in value:
+                value = macros.expand(setting.value).strip()
+                is_literal = "$$(" not in value or setting.name.startswith("my.")
+                value = value if is_literal else with_constants_filled(value)
+            if not is_literal and "$$(" in value:
                 raise setting.refusal("$$() is not filled in from the host's ad")
-        if value:
-            commands[name] = Setting(setting.name, value, setting.spelling, setting.place)
-    return commands
+            setting = Setting(setting.name, value, setting.spelling, setting.place)
+        if setting.value:
+            yield setting
 
 
 def _describe(group: _Group, source: Source, is_array: bool) -> Iterator[Description]:
@@ -116,8 +116,8 @@ def _describe(group: _Group, source: Source, is_array: bool) -> Iterator[Descrip
         interpreter = [] if script is None else interpreter_of(source.local(first.executable))
         launches, script = {n: each.through_shell(interpreter) for n, each in launches.items()}, None
     overrides = {key: value for key, value in source.overrides.items() if key not in _TAKEN_BY_LAUNCHES}
-    limit = group.commands.get("max_materialize")
-    at_once = f"%{limit.parsed(whole_number)}" if limit else ""
+    limit = group.commands.number("max_materialize")
+    at_once = f"%{limit}" if limit else ""
     for some in _portions(launches):
         array = indices.format_indices(indices.from_sorted(some)) + at_once if is_array else None
         own = group.fields | _launch_fields(list(some.values()), script) | {"name": name, "array": array}

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from broker_daemon.formats.description import Source
-from broker_daemon.formats.htcondor.commands import Commands
 from broker_daemon.formats.htcondor.macros import CLUSTER
 from broker_daemon.formats.htcondor.transfer import transfer_of
+from broker_daemon.formats.settings import Settings
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ostext import to_wire
 from broker_daemon.model.templates import literal
@@ -51,7 +51,7 @@ class Launch(NamedTuple):
         )
 
 
-def launch_of(commands: Commands, source: Source) -> Launch:
+def launch_of(commands: Settings, source: Source) -> Launch:
     def path(name: str) -> str | None:
         return _template(commands[name].value) if name in commands else None
 
@@ -59,23 +59,21 @@ def launch_of(commands: Commands, source: Source) -> Launch:
         executable, arguments = "/bin/sh", ["-c", commands["shell"].value]
     elif "executable" in commands:
         executable = source.absolute(commands["executable"].value)
-        arguments = commands["arguments"].parsed(_arguments) if "arguments" in commands else []
+        arguments = commands.parsed("arguments", _arguments) or []
     else:
         raise BrokerError(f"{source.name} queues a job before it names an `executable`.")
-    directory = source.overrides.get("directory") or (
-        source.absolute(commands["initialdir"].value) if "initialdir" in commands else source.directory
-    )
+    directory = source.overrides.get("directory") or source.absolute(commands.text("initialdir") or ".")
     transfer = transfer_of(commands, directory, None if "shell" in commands else executable)
     return Launch(
         executable,
         f"./{os.path.basename(executable)}" if transfer and transfer.executable else executable,
         tuple(arguments),
-        commands["environment"].parsed(_environment) if "environment" in commands else {},
+        commands.parsed("environment", _environment) or {},
         directory,
         source.overrides.get("stdout") or path("output") or os.devnull,
         source.overrides.get("stderr") or path("error") or os.devnull,
         source.overrides.get("stdin") or path("input"),
-        transfer and msgspec.json.encode(transfer.with_paths(_template)).decode(),
+        msgspec.json.encode(transfer.with_paths(_template)).decode() if transfer else None,
     )
 
 

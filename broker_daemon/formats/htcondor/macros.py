@@ -18,6 +18,7 @@ _MAX_DEPTH = 32
 _MAX_LENGTH = 2**20
 _MAX_STEPS = 20_000  # references followed for one value
 _OPENING = re.compile(r"\$(\$?)([A-Za-z_]*)\(")
+_REFERENCE = re.compile(r"(?<!\$)\$\(([\w.+]+)(?::([^()]*))?\)")
 _BRACKET = re.compile("[()]")
 _ARITHMETIC = re.compile(r"\$\$\(\[([-+*/%()0-9. ]+)\]\)")
 _NAME = re.compile(r"[\w.+]+")
@@ -32,6 +33,7 @@ class Macros:
         self.settings: dict[str, Setting] = {}
         self.live: dict[str, str] = {}  # those of the job being queued
         self.used: set[str] = set()
+        self._new: dict[str, Setting] = {}
         self._source = source
         self._steps = 0
         now = time.localtime()
@@ -52,11 +54,22 @@ class Macros:
     def define(self, spelling: str, value: str, place: str) -> None:
         name = _key(spelling)
         earlier = self.settings.pop(name, None)
-        own_name = re.compile(rf"(?<!\$)\$\({re.escape(spelling)}(?::([^()]*))?\)", re.IGNORECASE)
-        value = own_name.sub(lambda found: earlier.value if earlier else found[1] or "", value)
+
+        def without_own_name(found: re.Match[str]) -> str:
+            if _key(found[1]) != name:
+                return found[0]
+            return earlier.value if earlier else found[2] or ""
+
+        value = _REFERENCE.sub(without_own_name, value)
         if len(value) > _MAX_LENGTH:
             raise BrokerError(f"{place}: {spelling} is over 1 MiB long.", Code.TOO_LARGE)
-        self.settings[name] = Setting(name, value, spelling, place)
+        self._new.pop(name, None)
+        self.settings[name] = self._new[name] = Setting(name, value, spelling, place)
+
+    def take_new(self) -> list[Setting]:
+        """Those defined since the last call, in order."""
+        new, self._new = self._new, {}
+        return list(new.values())
 
     def is_defined(self, name: str) -> bool:
         return bool(self._lookup(name, 0))

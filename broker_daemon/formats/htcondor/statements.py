@@ -5,11 +5,11 @@ import operator
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import product
 
 from broker_daemon.formats.description import Source
 from broker_daemon.formats.htcondor.macros import Macros, number_of, truth_of
+from broker_daemon.formats.settings import errors_at
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ostext import readable, to_wire
 from broker_daemon.model.spelling import quoted
@@ -41,7 +41,7 @@ class Statements:
             assignment, keyword = _ASSIGNMENT.fullmatch(line), _KEYWORD.fullmatch(line)
             word, rest = (keyword[1].lower(), keyword[2]) if keyword and not assignment else ("", "")
             if word in ("if", "elif", "else", "endif"):
-                with _at(place):
+                with errors_at(place):
                     self._branch(branches, word, rest)
             elif not all(branches):
                 continue
@@ -53,7 +53,7 @@ class Statements:
             elif word == "queue":
                 yield from self._queue(place, rest, lines)
             elif word == "include":
-                with _at(place):
+                with errors_at(place):
                     included = self._included(rest)
                 yield from self.run(*included)
             elif word == "error":
@@ -100,7 +100,7 @@ class Statements:
 
     def _queue(self, place: str, rest: str, lines: Lines) -> Iterator[int]:
         self.queue_count += 1
-        with _at(place):
+        with errors_at(place):
             head, *foreach = _FOREACH.split(self._macros.expand(rest), maxsplit=1)
             count, names = _count_and_names(head) if foreach else (head.strip(), [])
             repeats = int(number_of(count or "1"))
@@ -184,11 +184,3 @@ def _until(end: str, lines: Lines, place: str) -> Iterator[str]:
             return
         yield line
     raise BrokerError(f"What starts at {place} needs {end} on a line of its own to end it.")
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except BrokerError as error:
-        raise BrokerError(f"{place}: {error}", error.code) from None

@@ -3,10 +3,9 @@
 import os
 import re
 
-from broker_daemon.formats.htcondor.commands import Commands
 from broker_daemon.formats.htcondor.macros import truth_of
 from broker_daemon.formats.htcondor.sandbox import Transfer
-from broker_daemon.formats.settings import Setting
+from broker_daemon.formats.settings import Setting, Settings
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.spelling import quoted
 
@@ -18,7 +17,7 @@ _REMAP = re.compile(r"(?:\\.?|[^;\\])+")
 _UNESCAPED_EQUALS = re.compile(r"(?<!\\)=")
 
 
-def transfer_of(commands: Commands, directory: str, executable: str | None) -> Transfer | None:
+def transfer_of(commands: Settings, directory: str, executable: str | None) -> Transfer | None:
     """None for a job that runs in its own directory.
 
     IF_NEEDED lets a job land on either kind of host. One that lists files may count on having copies.
@@ -38,16 +37,16 @@ def transfer_of(commands: Commands, directory: str, executable: str | None) -> T
         tuple([path for path in stdin if path != os.devnull] + (_paths(inputs) if inputs else [])),
         tuple(_paths(outputs)) if outputs else None,
         _remaps(remaps) if remaps else {},
-        "preserve_relative_paths" in commands and commands["preserve_relative_paths"].parsed(truth_of),
+        bool(commands.parsed("preserve_relative_paths", truth_of)),
         moment == "ON_SUCCESS",
     )
 
 
-def is_executable_sent(commands: Commands) -> bool:
-    return "transfer_executable" not in commands or commands["transfer_executable"].parsed(truth_of)
+def is_executable_sent(commands: Settings) -> bool:
+    return commands.parsed("transfer_executable", truth_of) is not False
 
 
-def _choice(commands: Commands, name: str, choices: tuple[str, ...]) -> str:
+def _choice(commands: Settings, name: str, choices: tuple[str, ...]) -> str:
     word = commands[name].value.strip('"').upper() if name in commands else choices[0]
     word = _BOOLEAN_MODES.get(word, word)
     if word not in choices:

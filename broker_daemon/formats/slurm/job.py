@@ -14,12 +14,12 @@ from broker_daemon.formats.description import (
     job_name,
     offer_of,
     overridden,
-    whole_number,
+    with_account,
 )
-from broker_daemon.formats.settings import Setting, Warnings
+from broker_daemon.formats.settings import Setting, Warnings, whole_number
 from broker_daemon.formats.slurm import values
 from broker_daemon.formats.slurm.layout import GEOMETRY, GPU_OPTIONS, MPI_MAPPING, Layout
-from broker_daemon.formats.slurm.options import Options
+from broker_daemon.formats.slurm.options import MEMORY, Options
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.templates import literal
@@ -84,7 +84,7 @@ def _give_way(options: Options, source: Source) -> None:
     if "cpus" in overrides:
         options["cpus-per-task"] = Setting("cpus-per-task", str(overrides["cpus"]), "--cpus", "")
     if "memory" in overrides or "memory_per_cpu" in overrides:
-        options.discard("mem", "mem-per-cpu", "mem-per-gpu")
+        options.discard(*MEMORY)
     if "gpus" in overrides:
         options.discard(*GPU_OPTIONS)
         options["gpus-per-node"] = Setting("gpus-per-node", str(overrides["gpus"]), "--gpus", "")
@@ -96,11 +96,10 @@ def _order(options: Options, warnings: Warnings) -> Fields:
     if others:
         warnings.add(options["partition"], "names several partitions, and only the first is used")
     nice = options.parsed("nice", lambda text: whole_number(text, -(10**9)) if text else _DEFAULT_NICE)
-    account = options.text("account")
     return {
         "queue": queue or None,
-        "attributes": {"Account": job_name(account)} if account else None,
-        "priority": options.parsed("priority", lambda text: whole_number(text, 0)) or -(nice or 0),
+        "attributes": with_account(options.text("account")),
+        "priority": options.number("priority", 0) or -(nice or 0),
         "hold": "hold" in options,
         "after": tuple(options.parsed("dependency", values.dependencies) or ()),
         "reservation": options.parsed("reservation", _reservation),
@@ -173,12 +172,6 @@ def _way_to_slurm_commands(source: Source) -> dict[str, str]:
     return config | {"PATH": ":".join([*home, "/usr/local/bin", "/usr/bin", "/bin"])}
 
 
-def appends(text: str) -> bool:
-    if not text or not ("append".startswith(text.lower()) or "truncate".startswith(text.lower())):
-        raise BrokerError("Write append or truncate.")
-    return text[0] in "aA"
-
-
 def _streams(options: Options, fields: Fields, source: Source) -> Fields:
     known: dict[str, str | int] = {"t": 0, "n": 0, "s": "batch"}
     if "array" not in fields:
@@ -189,7 +182,7 @@ def _streams(options: Options, fields: Fields, source: Source) -> Fields:
             patterns[stream] = os.devnull if pattern.lower() == "none" else source.from_home(pattern)
     job_id = id_template(fields)
     paths = {stream: values.path_template(pattern, known, job_id) for stream, pattern in patterns.items()}
-    return {**paths, "append": bool(options.parsed("open-mode", appends))}
+    return {**paths, "append": bool(options.parsed("open-mode", values.appends))}
 
 
 def _variables(options: Options, source: Source, fields: Fields) -> dict[str, str]:

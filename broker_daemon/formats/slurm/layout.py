@@ -3,9 +3,9 @@
 from math import ceil
 from typing import NamedTuple
 
-from broker_daemon.formats.description import Fields, spread, whole_number
+from broker_daemon.formats.description import Fields, spread
 from broker_daemon.formats.slurm import values
-from broker_daemon.formats.slurm.options import Options
+from broker_daemon.formats.slurm.options import MEMORY, Options
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.units import parse_size_mb
 
@@ -35,12 +35,12 @@ class Shape(NamedTuple):
 class Layout:
     def __init__(self, options: Options, named_hosts: int) -> None:
         self._options = options
-        self._tasks = options.parsed("ntasks", whole_number)
-        self._per_node = options.parsed("ntasks-per-node", whole_number)
-        self._per_task = options.parsed("cpus-per-task", whole_number)
-        self._per_gpu = options.parsed("cpus-per-gpu", whole_number)
-        self._tasks_per_gpu = options.parsed("ntasks-per-gpu", whole_number)
-        self._least_cores = options.parsed("mincpus", whole_number) or 1
+        self._tasks = options.number("ntasks")
+        self._per_node = options.number("ntasks-per-node")
+        self._per_task = options.number("cpus-per-task")
+        self._per_gpu = options.number("cpus-per-gpu")
+        self._tasks_per_gpu = options.number("ntasks-per-gpu")
+        self._least_cores = options.number("mincpus") or 1
         self._nodes = options.parsed("nodes", values.node_range)
         if named_hosts:
             self._keep_within(named_hosts)
@@ -126,7 +126,7 @@ class Layout:
 
     def _memory(self) -> Fields:
         options, first = self._options, self._shapes[0]
-        sizes = {name: options.parsed(name, parse_size_mb) for name in ("mem", "mem-per-cpu", "mem-per-gpu")}
+        sizes = {name: options.parsed(name, parse_size_mb) for name in MEMORY}
         if 0 in sizes.values():  # all that the host has
             return {"exclusive": True}
         if (per_gpu := sizes["mem-per-gpu"]) is None:

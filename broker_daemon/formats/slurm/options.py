@@ -1,11 +1,8 @@
 """Which of the options of `sbatch` and `srun` are obeyed, ignored and refused."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
-from broker_daemon.formats.settings import NO_MAIL, Setting, Warnings, by_name
-
-T = TypeVar("T")
+from broker_daemon.formats.settings import NO_MAIL, Setting, Settings, Warnings, by_name
 
 COMMON = """
     account|A= chdir|D= constraint|C= cpus-per-gpu= cpus-per-task|c= dependency|d= error|e= exclude|x=
@@ -62,29 +59,23 @@ _PATHS = ("chdir", "error", "input", "output")
 _SYNONYMS = {"tasks-per-node": "ntasks-per-node"}
 
 
-class Options(dict[str, Setting]):
-    """The last setting of each option."""
-
+class Options(Settings):
     def __init__(self, *layers: Iterable[Setting]) -> None:
         """Each layer wins over those before it: script, environment, command line."""
+        kept: list[Setting] = []
         for layer in layers:
             latest = {_SYNONYMS.get(setting.name, setting.name): setting for setting in layer}
             memories = [latest[name] for name in MEMORY if name in latest]
             if len(memories) > 1:
                 raise memories[1].refusal(f"it cannot go with {memories[0].spelling}. Keep one")
             if memories:
-                self.discard(*MEMORY)
-            self.update(latest)
+                kept = [setting for setting in kept if setting.name not in MEMORY]
+            kept += (setting._replace(name=name) for name, setting in latest.items())
+        super().__init__(kept)
 
     def discard(self, *names: str) -> None:
         for name in names:
             self.pop(name, None)
-
-    def text(self, name: str) -> str | None:
-        return (self[name].value or None) if name in self else None
-
-    def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
-        return self[name].parsed(parse) if name in self else None
 
     def vet(self, warnings: Warnings) -> None:
         for name, setting in self.items():

@@ -2,8 +2,8 @@
 
 from itertools import chain
 
-from broker_daemon.formats.description import Reading, Source
-from broker_daemon.formats.scripts import SLURM_MARK, script_fields
+from broker_daemon.formats.description import Reading, Source, script_fields
+from broker_daemon.formats.marks import SLURM_MARK
 from broker_daemon.formats.settings import OptionTable, Setting, Warnings, directives, header_end, split_words
 from broker_daemon.formats.slurm.job import describe
 from broker_daemon.formats.slurm.options import BATCH, COMMON, Options

@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Mapping
 
-from broker_daemon.formats.description import signal_number, whole_number
+from broker_daemon.formats.settings import whole_number
 from broker_daemon.model import indices
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import EarlySignal
+from broker_daemon.model.signals import parse_signal
 from broker_daemon.model.spelling import quoted
 from broker_daemon.model.templates import literal
 
@@ -69,7 +70,13 @@ def early_signal(text: str) -> EarlySignal:
     found = re.fullmatch(r"(?:([BR]{1,2}):)?(\w+)(?:@([0-9]{1,5}))?", text.strip(), re.IGNORECASE)
     if not found:
         raise BrokerError("Write, for example, USR1@120 or B:USR1@120.")
-    return EarlySignal(signal_number(found[2]), int(found[3] or 60), "B" not in (found[1] or "").upper())
+    return EarlySignal(parse_signal(found[2]), int(found[3] or 60), "B" not in (found[1] or "").upper())
+
+
+def appends(text: str) -> bool:
+    if not text or not ("append".startswith(text.lower()) or "truncate".startswith(text.lower())):
+        raise BrokerError("Write append or truncate.")
+    return text[0] in "aA"
 
 
 def typed_count(text: str) -> tuple[str | None, int]:

@@ -36,7 +36,7 @@ class Outlet:
         return b""
 
 
-class Crew(Step):
+class StepGroup(Step):
     """Several steps that `attach` can treat as one. `readers` get the input, or the content of `file`."""
 
     def __init__(

@@ -5,8 +5,8 @@ import re
 import signal
 
 from broker_daemon.formats.conditions import all_of, matches_wildcards
-from broker_daemon.formats.description import Fields, spread, whole_number
-from broker_daemon.formats.settings import Setting, Warnings, by_name
+from broker_daemon.formats.description import Fields, spread
+from broker_daemon.formats.settings import Setting, Settings, Warnings, by_name, whole_number
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import EarlySignal
 
@@ -16,7 +16,7 @@ _MEMORY = (  # for each slot. The first of them that a job names is its limit.
     *("h_vmem", "h_rss", "h_data", "m_mem_free", "s_vmem", "s_rss", "s_data"),
     *("mem_free", "mf", "virtual_free", "vf", "mem", "rmem", "ram_free", "tmem"),
 )
-GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
+_GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
 _IGNORED = by_name(
     {
         "jobs get their host's resource limits": "h_stack s_stack h_core s_core h_fsize s_fsize",
@@ -38,15 +38,40 @@ _YES, _NO = ("", "true", "1"), ("false", "0")
 _OPEN_RANGE_FACTOR = 16
 
 
-def resources_of(setting: Setting) -> dict[str, Setting]:
+def needs_of(hard: Settings, warnings: Warnings) -> Fields:
+    asked = Settings(each for setting in hard.every("l") for each in _resources(setting))
+    fields = _resource_fields(asked, warnings)
+    if queues := [setting.value for setting in hard.every("q")]:
+        chosen = _queue_fields(hard["q"]._replace(value=",".join(queues)), warnings)
+        fields |= chosen | {"require": all_of(filter(None, (fields["require"], chosen["require"])))}
+    return fields | (hard.parsed("pe", _slot_fields) or {})
+
+
+def rank_of(soft: list[Setting], warnings: Warnings) -> str | None:
+    wishes = []
+    for setting in soft:
+        if setting.name == "l":
+            for wish in _resources(setting):
+                if wish.name.startswith(("h_", "s_")) or wish.name in ("mem_free", "virtual_free"):
+                    warnings.ignore(wish, "a limit cannot be a soft request")
+                elif wish.name in _GPUS:
+                    warnings.ignore(wish, "GPUs cannot be a soft request")
+                else:
+                    wishes.append(_condition(wish))
+        elif "@" in setting.value:
+            wishes.append(matches_wildcards("Name", "|".join(re.findall("@([^,]+)", setting.value))))
+        else:
+            warnings.ignore(setting, "a queue cannot be a soft request")
+    return " + ".join(f"ifThenElse(({wish}) =?= true, 1, 0)" for wish in wishes) or None
+
+
+def _resources(setting: Setting) -> list[Setting]:
     """Each `name=value` of one `-l`, as a setting of its own."""
     pairs = [pair.partition("=") for pair in re.split(r"[,\s]+", setting.value) if pair]
-    return {
-        name.lower(): Setting(name.lower(), value, f"-l {name}", setting.place) for name, _, value in pairs
-    }
+    return [Setting(name.lower(), value, f"-l {name}", setting.place) for name, _, value in pairs]
 
 
-def hard_fields(asked: dict[str, Setting], warnings: Warnings) -> Fields:
+def _resource_fields(asked: Settings, warnings: Warnings) -> Fields:
     fields = _times(asked)
     sizes = [asked[name].parsed(_size_mb) for name in _MEMORY if name in asked]
     fields["memory_per_cpu"] = next(filter(None, sizes), None)
@@ -56,20 +81,20 @@ def hard_fields(asked: dict[str, Setting], warnings: Warnings) -> Fields:
             continue
         if name in _IGNORED:
             warnings.ignore(setting, _IGNORED[name])
-        elif name in GPUS:
-            fields["gpus"] = setting.parsed(lambda text: 1 if text.lower() in _YES else whole_number(text, 0))
+        elif name in _GPUS:
+            fields["gpus"] = 1 if setting.value.lower() in _YES else setting.number(0)
         elif name in ("exclusive", "excl"):
             fields["exclusive"] = setting.value.lower() not in _NO
         elif name in ("qname", "q"):
             fields["queue"] = setting.value
         elif setting.value.isdecimal() and name not in _AT_LEAST:
-            assets[name] = setting.parsed(lambda text: whole_number(text, 0))
+            assets[name] = setting.number(0)
         else:
-            conditions.append(condition_of(setting))
+            conditions.append(_condition(setting))
     return fields | {"require": all_of(conditions), "assets": assets or None}
 
 
-def condition_of(setting: Setting) -> str:
+def _condition(setting: Setting) -> str:
     name, value = setting.name, setting.value
     if not re.fullmatch("[a-z_][a-z0-9_]*", name) or "&" in value or "!" in value[1:]:
         raise setting.refusal("say it with `#BROKER --require`")
@@ -83,7 +108,7 @@ def condition_of(setting: Setting) -> str:
     if name in ("mem_total", "mt"):
         return f"TARGET.TotalMemory >= {setting.parsed(_size_mb)}"
     if name in _AT_LEAST or value.isdecimal():
-        return f"TARGET.{_AT_LEAST.get(name, name)} >= {setting.parsed(whole_number)}"
+        return f"TARGET.{_AT_LEAST.get(name, name)} >= {setting.number()}"
     if value.lower() in (*_YES, *_NO):
         return f"TARGET.{name} {'=?=' if value.lower() in _YES else '=!='} true"
     return matches_wildcards(name, value)
@@ -95,7 +120,7 @@ def _on_hosts(setting: Setting, pattern: str) -> str:
     return matches_wildcards("Name", pattern)
 
 
-def queue_fields(setting: Setting, warnings: Warnings) -> Fields:
+def _queue_fields(setting: Setting, warnings: Warnings) -> Fields:
     """From a list of `QUEUE`, `QUEUE@HOST` and `*@HOST`."""
     entries = [entry.partition("@") for entry in setting.value.split(",")]
     queue = entries[0][0]
@@ -108,7 +133,7 @@ def queue_fields(setting: Setting, warnings: Warnings) -> Fields:
     return {"queue": queue.strip("*") or None, "require": condition}
 
 
-def slot_fields(text: str) -> Fields:
+def _slot_fields(text: str) -> Fields:
     """From `NAME N`, `NAME N-M`, `NAME -M` or `NAME N-`. The most slots that are free win."""
     name, _, ranges = text.partition(" ")
     counts: set[int] = set()
@@ -126,9 +151,9 @@ def slot_fields(text: str) -> Fields:
     return fields
 
 
-def _times(asked: dict[str, Setting]) -> Fields:
+def _times(asked: Settings) -> Fields:
     """At the soft limit a job gets USR1, and is killed a little later."""
-    hard, soft = (asked[name].parsed(_seconds) if name in asked else None for name in ("h_rt", "s_rt"))
+    hard, soft = asked.parsed("h_rt", _seconds), asked.parsed("s_rt", _seconds)
     if not soft or (hard and hard <= soft):
         return {"time": hard}
     limit_s = hard or soft + NOTIFY_S
