@@ -36,14 +36,15 @@ from tests.support.sites import BROKER, Service
 USERS = 200
 TARGET_MS = 100
 SPARE_CORES = 1.03  # so that the running jobs stay above the number asked for
+CALM_CONNECTIONS = 50  # that are being made at once, unless storms are asked for
 SCRAPE_EVERY_S = 15
-AFTERMATH_S = 12  # of a storm: one round of reports and renewals
+AFTERMATH_S = 12  # one round of reports and renewals
 
 
 class Estate:
     """The three processes, and a look at each."""
 
-    def __init__(self, folder: Path, agents: int, jobs: int, exits: ExitStack) -> None:
+    def __init__(self, folder: Path, agents: int, jobs: int, storms: bool, exits: ExitStack) -> None:
         self.folder, self.size = ClusterFolder(folder), agents
         self.user_names = [f"user{number}" for number in range(USERS)]
         hosts = [f"n{number:05}" for number in range(agents)]
@@ -63,7 +64,8 @@ class Estate:
         credentials = [self.folder.credential_of(f"host.{name}") for name in hosts]
         mean_cpus = SPARE_CORES * statistics.mean(CPUS) * jobs / agents
         self.agents = multiprocessing.Process(
-            target=fleet_agents.serve, args=(credentials, mean_cpus, far_end)
+            target=fleet_agents.serve,
+            args=(credentials, mean_cpus, agents if storms else CALM_CONNECTIONS, far_end),
         )
         self.agents.start()
         exits.callback(self.agents.kill)
@@ -155,7 +157,7 @@ class Trial:
         meter = Meter(self._estate)
         await self._estate.tally()
         await self._until_all_are_up()
-        print(f"All agents connect at once, and are up after {meter}")
+        print(f"All hosts are up after {meter}")
         meter = Meter(self._estate)
         while len(self._crowd.accepted) < 1.1 * self._jobs:
             await self._crowd.submit_each(min(10, self._jobs // (20 * USERS)) or 1)
@@ -189,22 +191,26 @@ class Trial:
             "Mosquitto is killed": estate.mosquitto.restart,
         }
         for name, unleash in storms.items():
-            before = await estate.tally()
-            async with self._users_asking() as timings:
-                meter, began_ms = Meter(estate), time.time() * 1000
-                await asyncio.to_thread(unleash)
-                await self._until_all_are_up()
-                print(f"{name}. All hosts are up after {meter}")
-                await asyncio.sleep(AFTERMATH_S)
-                await self._until(lambda: self._all_heard_since(began_ms), "every host has reported")  # noqa: B023
-            late = [each.due - meter.began for each in timings if each.seconds > 1]
-            after = await estate.tally()
-            print(
-                f"  The slowest request took {percentile_ms(timings, 1) / 1000:.1f} s, and none made after "
-                f"{max(late, default=0):.1f} s took over 1 s. Connections lost or tried in vain: "
-                f"{after.disconnections - before.disconnections:,}. Ads missing: "
-                f"{after.ads_missed - before.ads_missed:,}"
-            )
+            await self._weather(name, unleash)
+
+    async def _weather(self, name: str, unleash: Callable[[], object]) -> None:
+        before = await self._estate.tally()
+        async with self._users_asking() as timings:
+            meter, began_ms = Meter(self._estate), time.time() * 1000
+            await asyncio.to_thread(unleash)
+            await self._until_all_are_up()
+            print(f"{name}. All hosts are up after {meter}")
+            await self._until(lambda: self._all_heard_since(began_ms), "every host has reported", every_s=2)
+            print(f"  All have reported after {time.monotonic() - meter.began:.0f} s")
+            await asyncio.sleep(AFTERMATH_S)
+        after = await self._estate.tally()
+        calm = [each for each in timings if each.due > timings[-1].due - AFTERMATH_S]
+        last_slow_s = max([each.due - meter.began for each in timings if each.seconds > 1], default=0)
+        print(f"  The slowest request took {percentile_ms(timings, 1) / 1000:.1f} s")
+        print(f"  None that was made after {last_slow_s:.1f} s took over a second")
+        print(f"  The 99th percentile of the last {AFTERMATH_S} s is {percentile_ms(calm, 0.99):.0f} ms")
+        print(f"  Connections lost or tried in vain: {after.disconnections - before.disconnections:,}")
+        print(f"  Ads that had to be sent again: {after.ads_missed - before.ads_missed:,}")
 
     async def _audit(self) -> None:
         """The daemon's record of every job, against what the users were told and the agents did."""
@@ -246,12 +252,14 @@ class Trial:
     async def _all_heard_since(self, moment_ms: float) -> bool:
         return all((host.heard_ms or 0) > moment_ms for host in await self._admin.hosts())
 
-    async def _until(self, condition: Callable[[], Awaitable[bool]], what: str) -> None:
+    async def _until(
+        self, condition: Callable[[], Awaitable[bool]], what: str, every_s: float = 0.25
+    ) -> None:
         deadline = time.monotonic() + PATIENCE_S
         while not await condition():
             if time.monotonic() > deadline:
                 raise TimeoutError(f"Gave up waiting until {what}: {await self._admin.status()}")
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(every_s)
 
     def _check(self, fault: str, found: int, *details: str) -> None:
         if found:
@@ -264,13 +272,15 @@ def main() -> None:
     parser.add_argument("--agents", type=int, default=5000)
     parser.add_argument("--jobs", type=int, default=100_000, help="that run at once")
     parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--storms", action="store_true", help="then reload and kill the daemon and Mosquitto")
+    parser.add_argument(
+        "--storms", action="store_true", help="connect all at once; reload and kill the servers"
+    )
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as folder, ExitStack() as exits:
-        estate = Estate(Path(folder), options.agents, options.jobs, exits)
+        estate = Estate(Path(folder), options.agents, options.jobs, options.storms, exits)
         exits.callback(estate.print_unusual_log)
         trial = Trial(estate, options.jobs)
         asyncio.run(trial.run(options.minutes, options.storms))

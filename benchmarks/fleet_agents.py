@@ -21,7 +21,7 @@ from broker_daemon.agent.advert import Advertiser, describe_host
 from broker_daemon.agent.hardware import Hardware
 from broker_daemon.agent.requests import Requests
 from broker_daemon.config.agent import AgentSettings, Gpu
-from broker_daemon.config.login import Login, load_login
+from broker_daemon.config.login import load_login
 from broker_daemon.core.host import events
 from broker_daemon.core.host.inventory import Inventory
 from broker_daemon.core.host.machine import Host
@@ -69,11 +69,12 @@ def _machine(number: int, mean_cpus: float) -> tuple[AgentSettings, Hardware]:
 
 
 class SimulatedAgent:
-    def __init__(self, login: Login, settings: AgentSettings, hardware: Hardware, tally: Tally) -> None:
+    def __init__(self, bus: LightBus, settings: AgentSettings, hardware: Hardware, tally: Tally) -> None:
+        login = bus.login
         principal = Principal.parse(login.principal)
         self._tally = tally
         self._loop = asyncio.get_running_loop()
-        self._bus = LightBus(login)
+        self._bus = bus
         self._requests = Requests(self._bus, login.site, principal)
         ad = describe_host(principal.name, settings, hardware, single_user=True)
         every_s = parse_duration_s(settings.advertise_every)
@@ -132,16 +133,18 @@ class SimulatedAgent:
             self._handle(events.AttemptEnded(_clock_ms(), attempt, outcome))
 
 
-def serve(credentials: list[Path], mean_cpus: float, pipe: Connection) -> None:
+def serve(credentials: list[Path], mean_cpus: float, connecting_at_once: int, pipe: Connection) -> None:
     """Connect at the first word on the pipe. Each later one says whether jobs end, and gets the tally."""
     gc.disable()  # a pause here would be that of every host at once
-    asyncio.run(_serve(credentials, mean_cpus, pipe))
+    asyncio.run(_serve(credentials, mean_cpus, connecting_at_once, pipe))
 
 
-async def _serve(credentials: list[Path], mean_cpus: float, pipe: Connection) -> None:
-    tally = Tally()
+async def _serve(
+    credentials: list[Path], mean_cpus: float, connecting_at_once: int, pipe: Connection
+) -> None:
+    tally, turnstile = Tally(), asyncio.Semaphore(connecting_at_once)
     agents = [
-        SimulatedAgent(load_login(file), *_machine(number, mean_cpus), tally)
+        SimulatedAgent(LightBus(load_login(file), turnstile), *_machine(number, mean_cpus), tally)
         for number, file in enumerate(credentials)
     ]
 

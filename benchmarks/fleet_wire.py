@@ -106,7 +106,10 @@ class LightLink:
 
 
 class LightBus(MqttBus):
-    _light_link: LightLink | None = None
+    def __init__(self, login: Login, turnstile: asyncio.Semaphore) -> None:
+        super().__init__(login)
+        self._turnstile = turnstile  # shared: it limits how many are connecting at once
+        self._light_link: LightLink | None = None
 
     def publish(self, topic: str, payload: bytes) -> None:
         if self._light_link:
@@ -116,7 +119,8 @@ class LightBus(MqttBus):
         self, subscriptions: Sequence[str], on_message: OnMessage, on_connection: OnConnection
     ) -> None:
         with suppress(OSError), closing(LightLink(self.login, on_message)) as link:
-            await link.open(subscriptions)
+            async with self._turnstile:
+                await link.open(subscriptions)
             self._light_link = link
             on_connection(True)
             await link.listen_until_lost()
