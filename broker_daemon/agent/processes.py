@@ -82,8 +82,7 @@ def signal_all(pids: Iterable[int], number: int = signal.SIGKILL) -> None:
 
 
 def close_files_except(*kept: int) -> None:
-    first = 3
-    for fd in [*sorted(kept), 2**31 - 1]:
-        if first < fd:
-            os.closerange(first, fd)
-        first = fd + 1
+    """Not by `os.closerange`: in a Python or kernel without close_range, that tries every number."""
+    for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *kept}:
+        with suppress(OSError):  # one was the listing's own
+            os.close(fd)
