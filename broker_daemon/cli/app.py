@@ -12,7 +12,7 @@ from broker_daemon.cli import common, output
 from broker_daemon.cli.commands import SECTIONS
 
 _TARGETS = {name: target for section in SECTIONS.values() for name, target, _ in section}
-_CONFIG_HELP = "The settings file that says which site to use, and how to log in."
+_CONFIG_HELP = "The file that names the site and your login."
 
 
 class _LazyGroup(TyperGroup):
@@ -27,6 +27,16 @@ class _LazyGroup(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name, _, rest = super().resolve_command(ctx, args)
         return name, _load_command(name) if name else None, rest
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:
+            if (
+                error.param is None and error.param_hint is None
+            ):  # no one value is invalid, as typer would say
+                (error.ctx or ctx).fail(error.message)
+            raise
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for title, section in SECTIONS.items():
@@ -100,4 +110,6 @@ def _broker(
 
 def run(arguments: list[str]) -> None:
     """Always ends by raising, with `SystemExit` if all went well."""
+    if arguments[:1] == ["help"]:
+        arguments = [*arguments[1:], "--help"]
     typer.main.get_command(app).main(arguments, prog_name="broker")

@@ -17,7 +17,8 @@ StateFolder = Annotated[
 
 
 def backup(
-    file: Annotated[Path, typer.Argument(help="The file to write.")], folder: StateFolder = None
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write.")],
+    folder: StateFolder = None,
 ) -> None:
     """Copy the site's state to a file, also while the daemon runs."""
     from broker_daemon.store.backups import back_up
@@ -26,7 +27,9 @@ def backup(
     line(f"Wrote {file}. It holds users' commands and environments, so keep it private.")
 
 
-def restore(file: Annotated[Path, typer.Argument(help="A backup.")], folder: StateFolder = None) -> None:
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A backup.")], folder: StateFolder = None
+) -> None:
     """Bring a backup back, with the daemon stopped. Nothing runs twice: unfinished jobs are held."""
     from broker_daemon.store import backups
 
@@ -42,18 +45,20 @@ def restore(file: Annotated[Path, typer.Argument(help="A backup.")], folder: Sta
 
 
 def _state_folder(folder: Path | None) -> Path:
+    """By default the head node's, or else that of a plain `broker up`."""
     from broker_daemon.cli.up import STATE_FOLDER
     from broker_daemon.config.daemon import DAEMON_FILE, DEFAULT_DAEMON_CONFIG, load_daemon_config
+    from broker_daemon.config.login import default_up_folder
 
     if folder is None:
-        settings = chosen_config() or DEFAULT_DAEMON_CONFIG
-        if not settings.exists():
+        settings, folder = chosen_config() or DEFAULT_DAEMON_CONFIG, default_up_folder()
+        if settings.exists():
+            return load_daemon_config(settings).state_dir
+        if chosen_config() or not (folder / STATE_FOLDER).exists():
             raise BrokerError(
-                f"There is no {settings}. Run this on the head node, or name a folder with --dir: "
-                "that of a plain `broker up` is ~/.local/state/broker.",
+                f"There is no {settings}. Run this on the head node, or name the site's folder with --dir.",
                 Code.NOT_FOUND,
             )
-        return load_daemon_config(settings).state_dir
     if (folder / DAEMON_FILE).exists() and (config := load_daemon_config(folder / DAEMON_FILE)).login:
         return config.state_dir
     return folder / STATE_FOLDER

@@ -8,7 +8,7 @@ from broker_daemon.cli.common import run
 
 
 def dashboard(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free port.")] = 0,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="By default, any free port.")] = 0,
 ) -> None:
     """Serve a live, read-only view of the site on this machine's loopback, and print its address.
 

@@ -6,16 +6,13 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated
 
-import typer
-
 from broker_daemon.cli import common, describe, output
 from broker_daemon.cli.degraded import warn_of_degraded
-from broker_daemon.cli.options import blamed_on, option, with_option_groups
-from broker_daemon.cli.selection import FilterOptions, Ids, Mine, Selection, Tasks
+from broker_daemon.cli.options import option, with_option_groups
+from broker_daemon.cli.selection import FilterOptions, Ids, Mine, OneId, Selection, Tasks
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.following import FollowCalls
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.model.ids import Selector
 from broker_daemon.model.ostext import readable
 from broker_daemon.model.spelling import counted
 from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
@@ -23,6 +20,7 @@ from broker_daemon.protocol.jobs import AttemptView, JobDetail, JobStatus
 _RECENT = timedelta(hours=1)
 _COLUMNS = ("ID", "NAME", "USER", "STATE", "CPUS", "MEMORY", "TIME", "HOSTS", "NOTE")
 _LONGEST_NAME = 40
+_MOST_NAMED = 10
 
 
 @with_option_groups
@@ -52,15 +50,20 @@ def jobs(
         return found[::-1] if last else found
 
     found = common.run(fetch)
-    if ids and not found and not any(conditions.values()):
-        raise BrokerError(f"There is no job {', '.join(ids)}.", Code.NOT_FOUND)
-    if as_json:
+    is_filtered = any(conditions.values())
+    missing = [] if is_filtered or last else selection.missing_from(found)
+    if as_json and (found or not missing):
         output.print_json(found)
     elif found:
         now_ms = time.time_ns() // 10**6
         output.print_table(_COLUMNS, [_row(job, now_ms) for job in found], right=("CPUS", "MEMORY", "TIME"))
-    else:
-        output.note("No jobs." if since is None else "No unfinished or recent jobs. --all lists older ones.")
+    elif not missing:
+        kind = "job" if since is None else "unfinished or recent job"
+        advice = "" if since is None else " --all lists older ones."
+        output.note(f"No {kind}{' matches' if is_filtered else 's'}.{advice}")
+    if missing:
+        more = f" and {len(missing) - _MOST_NAMED:,} more" if len(missing) > _MOST_NAMED else ""
+        raise BrokerError(f"There is no job {', '.join(missing[:_MOST_NAMED])}{more}.", Code.NOT_FOUND)
 
 
 def _row(job: JobStatus, now_ms: int) -> tuple[object, ...]:
@@ -77,10 +80,8 @@ def _row(job: JobStatus, now_ms: int) -> tuple[object, ...]:
     )
 
 
-def show(job_id: Annotated[str, typer.Argument(metavar="ID")], as_json: common.Json = False) -> None:
+def show(job_id: OneId, as_json: common.Json = False) -> None:
     """Describe a job, or one task of an array."""
-    with blamed_on("ID"):
-        Selector.parse(job_id)
 
     async def fetch(connection: Connection) -> JobDetail:
         job = await FollowCalls(connection).show(job_id)

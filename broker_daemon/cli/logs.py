@@ -6,10 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Annotated
 
-import typer
-
 from broker_daemon.cli import common
 from broker_daemon.cli.options import option
+from broker_daemon.cli.selection import OneId
 from broker_daemon.client.connection import Connection
 from broker_daemon.client.output import OutputCalls
 
@@ -18,7 +17,7 @@ _CONTROL = re.compile(r"\x1b(?!\[[0-9;]{0,64}[mK])|[\x00-\x07\x0b\x0c\x0e-\x1a\x
 
 
 def logs(
-    job: Annotated[str, typer.Argument(metavar="ID", show_default=False)],
+    job: OneId,
     follow: Annotated[bool, option("--follow", "-f", help="Go on printing until the job ends.")] = False,
     stderr: Annotated[bool, option("--stderr", help="Print stderr, where the job keeps it apart.")] = False,
 ) -> None:

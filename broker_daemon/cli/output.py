@@ -34,7 +34,7 @@ def plain_lines(text: str) -> str:
 
 def line(text: str = "") -> None:
     """Print to stdout. Line breaks are kept, so pass a user's text through `plain` first."""
-    _write(plain_lines(text) + "\n")
+    write(plain_lines(text) + "\n")
 
 
 def note(text: str) -> None:
@@ -46,7 +46,8 @@ def error(text: str) -> None:
     note(f"broker: {text}")
 
 
-def _write(text: str) -> None:
+def write(text: str) -> None:
+    """Print text that is already inert, as it is."""
     encoding = sys.stdout.encoding or "utf-8"
     sys.stdout.write(text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding))
 
@@ -58,7 +59,7 @@ def print_json(value: object) -> None:
     if not text.isascii() or "\x7f" in text:
         # JSON lets some terminal controls stand unescaped, and the terminal may not take UTF-8.
         text = re.sub("[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], text)
-    _write(text + "\n")
+    write(text + "\n")
 
 
 def print_table(
@@ -72,7 +73,7 @@ def print_table(
     lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
     if sys.stdout.isatty():
         lines[0] = f"\x1b[1m{lines[0]}\x1b[0m"
-    _write("\n".join(lines) + "\n")
+    write("\n".join(lines) + "\n")
 
 
 def _aligned(cells: list[str], to_right: bool) -> list[str]:
@@ -95,7 +96,7 @@ def print_fields(fields: Iterable[tuple[str, object]]) -> None:
         (plain(label), plain(str(value))) for label, value in fields if value is not None and value != ""
     ]
     width = max((len(label) for label, _ in shown), default=0)
-    _write("".join(f"{label.ljust(width)}  {value}\n" for label, value in shown))
+    write("".join(f"{label.ljust(width)}  {value}\n" for label, value in shown))
 
 
 def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -106,7 +107,7 @@ def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(headers)
     writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    _write(text.getvalue())
+    write(text.getvalue())
 
 
 def _inert(cell: str) -> str:

@@ -5,7 +5,8 @@ import math
 import os
 import signal
 from collections.abc import Awaitable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -25,7 +26,7 @@ from broker_daemon.client.following import exit_code_of
 from broker_daemon.client.host_calls import JobHost, enclosing_job, through_agent, through_daemon
 from broker_daemon.client.jobs import JobCalls
 from broker_daemon.client.offers import make_offer
-from broker_daemon.client.steps import running_step
+from broker_daemon.client.steps import Step, running_step
 from broker_daemon.client.streams import FORWARDED, attach, handling, terminal_size
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import State
@@ -37,7 +38,7 @@ _QUIET_WAIT_S = 1.0
 _END_PATIENCE_S = 15.0  # for the job's end to be recorded, once its command has ended
 _EXEC_START_S = 3.0
 
-Pty = Annotated[bool, option("--pty", help="Give the command a terminal. It defaults to your shell.")]
+Pty = Annotated[bool, option("--pty", help="Use a terminal. With no command, start your shell.")]
 Chdir = Annotated[str | None, option("--chdir", "-D", metavar="DIR", help="Run in this directory.")]
 Env = Annotated[list[str] | None, option(metavar="NAME=VALUE", help="Set a variable. Repeatable.")]
 NoInput = Annotated[bool, option("--no-input", "-n", help="Leave your input unread.")]
@@ -155,38 +156,38 @@ def exec_(
     if pty and "TERM" in os.environ:
         variables.setdefault("TERM", os.environ["TERM"])
 
-    async def attend(target: JobHost, directory: str | None, *, is_inside: bool) -> int:
-        starting = running_step(
-            target,
-            command,
-            variables=variables,
-            directory=directory,
-            terminal=terminal_size() if pty else None,
-            ends_with_client=not is_inside,
-            start_s=math.inf if is_inside else _EXEC_START_S,
-        )
-        async with AsyncExitStack() as stack:
-            try:
-                step = await stack.enter_async_context(starting)
-            except BrokerError as error:
-                if error.code is not Code.FAILED:
-                    raise
-                output.error(str(error))
-                return COMMAND_NOT_RUN
-            return await attach(step, terminal=pty, stdin=not no_input)
+    terminal = terminal_size() if pty else None
+    start = partial(running_step, command=command, variables=variables, terminal=terminal)
+    attend = partial(_attend_step, pty=pty, stdin=not no_input)
+
+    async def from_inside(job_id: str) -> int | None:
+        target, directory = JobHost(through_agent, job_id, host), os.path.abspath(chdir or ".")
+        starting = start(target, directory=directory, ends_with_client=False, start_s=math.inf)
+        return await _until_signalled(attend(starting))
+
+    async def from_outside(job_id: str, connection: Connection) -> int | None:
+        target = JobHost(through_daemon(connection), job_id, host)
+        return await _until_signalled(attend(start(target, directory=chdir, start_s=_EXEC_START_S)))
 
     if own_job:
-        target = JobHost(through_agent, own_job, host)
-        code = asyncio.run(_until_signalled(attend(target, os.path.abspath(chdir or "."), is_inside=True)))
+        code = asyncio.run(from_inside(own_job))
     elif job:
-        code = common.run(
-            lambda link: _until_signalled(
-                attend(JobHost(through_daemon(link), job, host), chdir, is_inside=False)
-            )
-        )
+        code = common.run(partial(from_outside, job))
     else:
         raise typer.BadParameter("This is not inside a job. Name one with --job ID.")
     raise typer.Exit(INTERRUPTED if code is None else code)
+
+
+async def _attend_step(starting: AbstractAsyncContextManager[Step], *, pty: bool, stdin: bool) -> int:
+    async with AsyncExitStack() as stack:
+        try:
+            step = await stack.enter_async_context(starting)
+        except BrokerError as error:
+            if error.code is not Code.FAILED:
+                raise
+            output.error(str(error))
+            return COMMAND_NOT_RUN
+        return await attach(step, terminal=pty, stdin=stdin)
 
 
 def _split_host(words: list[str], after_dashes: bool, *, has_job: bool) -> tuple[str | None, list[str]]:

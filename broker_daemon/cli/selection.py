@@ -13,10 +13,20 @@ from broker_daemon.client.paging import pages
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ids import Selector, split_ids
 from broker_daemon.model.jobs import State
-from broker_daemon.protocol.jobs import LIST_JOBS, MAX_PAGE, ListJobs
+from broker_daemon.protocol.jobs import LIST_JOBS, MAX_PAGE, JobStatus, ListJobs
 
 _RANGE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 
+
+def _checked_id(text: str) -> str:
+    with blamed_on("ID"):
+        Selector.parse(text)
+    return text
+
+
+OneId = Annotated[
+    str, typer.Argument(metavar="ID", help="A job such as 12, or a task such as 12_3.", callback=_checked_id)
+]
 Ids = Annotated[
     list[str] | None,
     typer.Argument(metavar="IDS", help="Such as 12, 12_3, '12_[1-9]', or 12-20 for your jobs in that range."),
@@ -69,6 +79,11 @@ class Selection:
             self._ranges.append(range(int(found[1]), int(found[2]) + 1))
         else:
             self._ids.append(str(Selector.parse(text)))
+
+    def missing_from(self, jobs: Sequence[JobStatus]) -> list[str]:
+        """The ids typed whose job has no row."""
+        listed = {job.id.partition("_")[0] for job in jobs} if self._ids else ()
+        return [each for each in self._ids if each.partition("_")[0] not in listed]
 
     async def ids(
         self, connection: Connection, owner: str | None = None, states: Sequence[State] = ()

@@ -14,7 +14,8 @@ from broker_daemon.model.needs import CPUS, MEMORY, Resources
 from broker_daemon.model.spelling import counted, quoted
 from broker_daemon.protocol.site import HostStatus, SiteStatus
 
-HostNames = Annotated[list[str], typer.Argument(metavar="HOSTS", help="Such as n01 n02, or 'n[01-16]'.")]
+_SUCH_AS = "Such as n01 n02, or 'n[01-16]'."
+HostNames = Annotated[list[str], typer.Argument(metavar="HOSTS", help=_SUCH_AS)]
 
 
 def status(as_json: common.Json = False) -> None:
@@ -58,6 +59,9 @@ def _share(name: str, used: Resources, total: Resources) -> str:
 
 
 def hosts(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="HOSTS", help=f"Only these. {_SUCH_AS}")
+    ] = None,
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="Hosts whose ad satisfies this.")] = None,
     attributes: Annotated[
         list[str] | None, typer.Option("--attributes", "-a", metavar="NAMES", help="Add these from the ad.")
@@ -65,8 +69,10 @@ def hosts(
     as_json: common.Json = False,
 ) -> None:
     """List hosts, with what is used of what they have, and how they enforce limits."""
-    extra = [name.strip() for names in attributes or () for name in names.split(",")]
+    chosen = set(expanded_hosts(names)) if names else None
+    extra = [name.strip() for listed in attributes or () for name in listed.split(",")]
     found = common.run(lambda connection: SiteCalls(connection).hosts(where=where, attributes=extra))
+    found = [host for host in found if chosen is None or host.name in chosen]
     if as_json:
         output.print_json(found)
     elif found:
@@ -75,7 +81,7 @@ def hosts(
         rows = [_host_row(host, resources, extra) for host in found]
         output.print_table(["HOST", "STATE", *numbers, "LIMITS", *extra, "NOTE"], rows, right=numbers)
     else:
-        output.note("No host matches." if where else "No hosts yet. Start `broker agent` on one.")
+        output.note("No host matches." if where or names else "No hosts yet. Start `broker agent` on one.")
 
 
 def _host_row(host: HostStatus, resources: list[str], extra: list[str]) -> Sequence[object]:

@@ -10,12 +10,19 @@ from broker_daemon.cli import common, output
 from broker_daemon.cli.options import WantOptions, blamed_on, option, with_option_groups
 from broker_daemon.cli.selection import FilterOptions, Ids, Selection
 from broker_daemon.client.connection import Connection
-from broker_daemon.client.steering import SteerCalls, parse_signal
+from broker_daemon.client.steering import SteerCalls
 from broker_daemon.model.jobs import UNFINISHED, State
+from broker_daemon.model.signals import parse_signal
 from broker_daemon.model.spelling import counted
 from broker_daemon.protocol.jobs import Steered
 
 Every = Annotated[bool, option("--all", help="All your unfinished jobs.")]
+_APPLIES_TO = {
+    "Cancelled": "is unfinished",
+    "Held": "is pending",
+    "Released": "is held",
+    "Requeued": "has started, or with --failed that has failed or was cancelled",
+}
 
 
 @with_option_groups
@@ -84,7 +91,7 @@ def _this_job() -> str:
 def signal(
     name: Annotated[str, typer.Argument(metavar="SIGNAL", help="Such as USR1, TERM or 10.")],
     ids: Ids = None,
-    steps: Annotated[bool, option("--steps", help="To the commands that `exec` started instead.")] = False,
+    steps: Annotated[bool, option("--steps", help="Signal what `exec` started, not the job's own.")] = False,
     as_json: common.Json = False,
 ) -> None:
     """Send running jobs a signal."""
@@ -120,6 +127,8 @@ def _report(verb: str, steered: Steered, as_json: bool) -> None:
         output.print_json(steered)
     elif steered.changed or not steered.problems:
         output.line(f"{verb} {counted(steered.changed, 'job')}.")
+        if not steered.changed and verb in _APPLIES_TO:
+            output.note(f"You named no job that {_APPLIES_TO[verb]}.")
     for problem in steered.problems:
         output.error(output.plain(problem))
     raise typer.Exit(int(bool(steered.problems)))

@@ -36,7 +36,8 @@ def submit(
     many: ManyOptions,
     flow: FlowOptions,
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="SCRIPT | -- COMMAND", show_default=False)
+        list[str] | None,
+        typer.Argument(metavar="SCRIPT | -- COMMAND", help="With its arguments.", show_default=False),
     ] = None,
     wait: Annotated[
         bool, option("--wait", "-w", help="Wait for the end, and exit with the job's code.")
@@ -46,7 +47,8 @@ def submit(
 ) -> None:
     """Submit a script with its arguments, or a command after --, and print the job's id.
 
-    The script is copied now. The job runs in this directory, with this environment. Options go first.
+    Options go first. The script is copied now; - reads it from stdin. The job runs in this directory,
+    with this environment. For many jobs, see --array, --each-line, --scripts and --commands.
     """
     words = words or []
     flow.check()

@@ -10,12 +10,17 @@ STATE_FOLDER = "state"
 
 def up(
     folder: Annotated[
-        Path | None, typer.Option("--dir", help="Where it keeps its state.  [default: ~/.local/state/broker]")
+        Path | None,
+        typer.Option(
+            "--dir", metavar="DIR", help="Where it keeps its state.  [default: ~/.local/state/broker]"
+        ),
     ] = None,
     cpus: Annotated[
-        int | None, typer.Option(min=1, max=10**6, help="Offer this many, not those found.")
+        int | None, typer.Option(metavar="N", min=1, max=10**6, help="Cores to use; by default all.")
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Of the MQTT server; 0 is any free one.")] = 0,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="Of the MQTT server; 0 is any free one.")
+    ] = 0,
 ) -> None:
     """Run a whole site for yourself, on this machine: MQTT server, daemon and agent.
 

@@ -19,7 +19,7 @@ class JobFile:
     """The options win over `#BROKER` lines, and those over another scheduler's."""
 
     def __init__(self, path: str, options: JobOptions, max_running: int | None = None) -> None:
-        source = source_of(path, read_script(path))
+        source = source_of("stdin", read_script(0)) if path == "-" else source_of(path, read_script(path))
         written: Fields = {}
         written_max_running = None
         if broker_directives(source.text):

@@ -1,7 +1,6 @@
 """Changing the course of jobs. An id that could not be changed is named in the answer's `problems`."""
 
 import asyncio
-import signal as signals
 from collections.abc import Iterable
 from typing import TypeVar, Unpack
 
@@ -13,7 +12,7 @@ from broker_daemon.client.offers import make_update
 from broker_daemon.client.options import Changes, JobIds
 from broker_daemon.client.paging import pages
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.model.spelling import quoted
+from broker_daemon.model.signals import parse_signal
 from broker_daemon.protocol.envelope import Operation
 from broker_daemon.protocol.jobs import (
     CANCEL,
@@ -33,17 +32,6 @@ Q = TypeVar("Q")
 
 _JOBS_AT_ONCE = 2000  # the daemon answers nobody else while it steers them
 _ABOUT_ONE_JOB = (Code.NOT_FOUND, Code.FORBIDDEN, Code.CONFLICT, Code.REFUSED)
-
-
-def parse_signal(signal: str | int) -> int:
-    """From a number, or a name such as USR1 or sigterm."""
-    text = str(signal).strip().upper()
-    if text.isdecimal() and len(text) <= 2 and 1 <= int(text) <= 64:
-        return int(text)
-    try:
-        return signals.Signals["SIG" + text.removeprefix("SIG")].value
-    except KeyError:
-        raise BrokerError(f"{quoted(str(signal))} is not a signal. Write, for example, USR1 or 15.") from None
 
 
 class SteerCalls(Calls):

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from broker_daemon.client.steps import Step
 from broker_daemon.model.errors import BrokerError, Code
-from broker_daemon.protocol.calls import MAX_PIECE_BYTES
+from broker_daemon.protocol.calls import MAX_PIECE_BYTES, StepEnd
 
 T = TypeVar("T")
 Handlers = dict[signal.Signals, Callable[[], object]]
@@ -30,6 +30,10 @@ def terminal_size() -> tuple[int, int]:
             if all(size := termios.tcgetwinsize(fd)):
                 return size
     return 24, 80
+
+
+def exit_code_of_step(end: StepEnd) -> int:
+    return 128 + end.signal if end.signal else end.exit_code or 0
 
 
 async def attach(step: Step, *, terminal: bool = False, stdin: bool = True) -> int:
@@ -130,8 +134,8 @@ async def _copy_output(step: Step) -> int:
         output = await step.read()
         if output.stdout or output.stderr:
             await _in_thread(_write_output, output.stdout, output.stderr)
-        if end := output.end:
-            return 128 + end.signal if end.signal else end.exit_code or 0
+        if output.end:
+            return exit_code_of_step(output.end)
 
 
 def _read_input() -> bytes:

@@ -7,10 +7,10 @@ import typer
 
 from broker_daemon.client.flags import OptionGroup, assignments, option, parsed
 from broker_daemon.client.options import JobOptions
-from broker_daemon.client.steering import parse_signal
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.ids import split_ids
 from broker_daemon.model.jobs import EarlySignal
+from broker_daemon.model.signals import parse_signal
 from broker_daemon.model.units import parse_duration_s
 
 _DEFAULT_WARNING_S = 60

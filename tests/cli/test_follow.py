@@ -99,3 +99,15 @@ def test_status_and_hosts(broker):
     assert header.split()[:3] == ["HOST", "STATE", "CPUS"] and "Machine" in row
     assert broker.json("hosts", "--where", "Cpus > 1000") == []
     assert broker.json("status")["total"]["cpus"] == 4
+
+
+def test_an_unknown_id_among_known_ones_is_pointed_out(broker):
+    job = broker("submit", "--hold", "--", "true")
+    result = broker.attempt("jobs", job, 999_999)
+    assert (result.code, result.err) == (1, "broker: There is no job 999999.\n")
+    assert result.out.splitlines()[1].split()[0] == job
+
+
+def test_hosts_can_be_named(broker):
+    assert [host["name"] for host in broker.json("hosts", "localhost", "n[1-3]")] == ["localhost"]
+    assert broker.json("hosts", "n1") == []

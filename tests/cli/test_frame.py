@@ -28,6 +28,11 @@ def test_each_command_is_listed_and_has_help(broker, name):
     assert broker(name, "--help").startswith(f"Usage: broker {name} ")
 
 
+def test_help_is_also_a_command(broker):
+    assert broker("help") == broker("--help")
+    assert broker("help", "jobs") == broker("jobs", "--help")
+
+
 def test_version(broker):
     assert broker("--version") == f"broker {__version__}"
 
@@ -55,7 +60,7 @@ def test_config_goes_before_or_after_the_command(broker, words):
     ("words", "cause"),
     [
         (["sbumit"], "Did you mean 'submit'"),
-        (["submit"], "Give a script, or a command"),
+        (["submit"], "Error: Give a script, or a command"),
         (["submit", "--mem", "4X", "--", "true"], "'4X' is not a size"),
         (["submit", "--time", "90", "--", "true"], "has no unit"),
         (["submit", "--cpus", "0", "--", "true"], "--cpus"),
@@ -70,6 +75,8 @@ def test_config_goes_before_or_after_the_command(broker, words):
         (["cancel", "--state", "pending", "--name", ""], "cannot be empty"),
         (["cancel", "9-3"], "must run upwards"),
         (["jobs", "--state", "runing"], "Did you mean 'running'"),
+        (["jobs", "--mine", "--user", "bo"], "not both"),
+        (["logs", "abc"], "is not a job id"),
         (["show", "abc"], "is not a job id"),
         (["wait"], "Give job ids"),
         (["requeue"], "Only inside a job"),

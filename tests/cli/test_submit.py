@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 from codecs import BOM_UTF8
 from pathlib import Path
 
@@ -179,3 +180,9 @@ def test_a_script_can_wait_by_name_for_one_that_is_submitted_with_it(broker):
 def test_signal_steps_is_refused_without_a_signal(broker):
     result = broker.attempt("submit", "--signal-steps", "--", "true")
     assert result.code == 2 and "needs --signal" in result.err
+
+
+def test_a_script_can_come_on_stdin(broker):
+    with broker.spawn("submit", "--wait", "-", "7", stdin=subprocess.PIPE) as process:
+        job, _ = process.communicate(b"#BROKER --name piped\nexit $1\n")
+    assert (process.returncode, broker.json("show", int(job))["name"]) == (7, "piped")

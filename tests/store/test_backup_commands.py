@@ -37,3 +37,11 @@ def test_the_folder_of_a_head_node_leads_to_its_state(broker, tmp_path):
 def test_a_wrong_file_is_named(broker, command, file, cause):
     code, complaint = broker(command, file)
     assert (code, cause in complaint) == (1, True)
+
+
+def test_without_a_head_node_the_site_of_a_plain_up_is_meant(broker, tmp_path, monkeypatch):
+    (tmp_path / "var").rename(tmp_path / "state")
+    monkeypatch.setattr("broker_daemon.config.daemon.DEFAULT_DAEMON_CONFIG", tmp_path / "absent.toml")
+    monkeypatch.setattr("broker_daemon.config.login.default_up_folder", lambda: tmp_path)
+    assert run_command_line(["backup", str(tmp_path / "copy.db")]) == 0
+    assert (tmp_path / "copy.db").exists()
