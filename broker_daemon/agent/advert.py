@@ -6,6 +6,7 @@ import logging
 import os
 import platform
 import pwd
+import random
 import re
 import shutil
 import time
@@ -151,16 +152,23 @@ class Advertiser:
                 renewal.cancel()  # its answer may be one that a daemon that has gone will never send
 
     async def _renew_in_time(self) -> None:
+        # Hosts that met the daemon together must not renew together ever after.
+        pause_s = random.uniform(0, self._every_s)
         while True:
-            pause_s: float = self._every_s
-            try:
-                await self._renew()
-            except BrokerError as error:
-                if error.code in (Code.OUTCOME_UNKNOWN, Code.BUSY):
-                    pause_s = _RETRY_S
-                else:
-                    log.error("The daemon refuses this host's ad: %s", error)
+            while not await self._try_to_renew():
+                await asyncio.sleep(_RETRY_S)
             await asyncio.sleep(pause_s)
+            pause_s = self._every_s
+
+    async def _try_to_renew(self) -> bool:
+        """False if another try may do better."""
+        try:
+            await self._renew()
+        except BrokerError as error:
+            if error.code in (Code.OUTCOME_UNKNOWN, Code.BUSY):
+                return False
+            log.error("The daemon refuses this host's ad: %s", error)
+        return True
 
     async def _renew(self) -> None:
         ad = self.ad | _measure_load()
