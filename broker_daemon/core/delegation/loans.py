@@ -1,7 +1,7 @@
 """At the origin: tasks that were granted to a peer, until the peer says how they ended."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 
 from broker_daemon.core.attempts import RESTORED
 from broker_daemon.core.delegation.links import Links
@@ -27,17 +27,13 @@ class Loans:
         self._ledger = state.ledger
         self._roster = roster
         self._links = links
-        self._tasks: dict[int, Task] = {  # by grant
-            task.loan.number: task
-            for task in state.ledger.all_live_tasks()
-            if task.loan and task.state is State.DELEGATED
-        }
+        self._tasks: defaultdict[str, dict[int, Task]] = defaultdict(dict)  # by site and grant
+        for task in state.ledger.all_live_tasks() if state.counters.peers else ():
+            if task.loan and task.state is State.DELEGATED:
+                self._tasks[task.loan.site][task.loan.number] = task
 
-    def at(self, site: str) -> list[Task]:
-        return [task for task in self._tasks.values() if loan_of(task).site == site]
-
-    def counts(self) -> Counter[str]:
-        return Counter(loan_of(task).site for task in self._tasks.values())
+    def at(self, site: str) -> Collection[Task]:
+        return self._tasks.get(site, {}).values()
 
     def grant(self, job: Job, task: Task, site: str, session: int, history: int) -> None:
         self._open(job, task, Loan(site, self._state.take_attempt_id(), self._state.now_ms, history))
@@ -65,8 +61,8 @@ class Loans:
 
     def hear(self, site: str, news: News) -> Task | None:
         """Returns the task if the peer has refused its grant, so that it is back."""
-        task = self._tasks.get(news.number) or self._adopt(site, news)
-        if task is None or (task.job_id, loan_of(task).site) != (news.job_id, site):
+        task = self._tasks[site].get(news.number) or self._adopt(site, news)
+        if task is None or task.job_id != news.job_id:
             if news.peer_job_id is not None and not news.end and self._is_unwanted(news):
                 self._links.ask(site).follows.append(Follow(news.job_id, news.number, 0, stop=True))
             return None
@@ -81,17 +77,17 @@ class Loans:
             self._close(job, task, State.FAILED, Outcome(Reason.HOST_LOST, message=cause), self._state.now_ms)
         return None
 
-    def strays_in(self, roll: Roll) -> set[int]:
+    def strays_in(self, site: str, roll: Roll) -> set[int]:
         """The jobs that went to the peer after the backup, and that the ledger does not have there."""
         return {
             job_id
             for job_id, number in roll.grants
-            if number not in self._tasks and self._is_after_backup(number)
+            if number not in self._tasks[site] and self._is_after_backup(number)
         }
 
     def take_back(self, task: Task) -> None:
         job, loan = self._ledger.jobs[task.job_id], loan_of(task)
-        del self._tasks[loan.number]
+        del self._tasks[loan.site][loan.number]
         task.loan = None
         if loan.stopping is Stopping.CANCEL:
             self._ledger.end(job, task, State.CANCELLED, Outcome(), self._state.now_ms)
@@ -99,11 +95,12 @@ class Loans:
             self._ledger.move(job, task, State.HELD if job.held else State.PENDING)
 
     def _open(self, job: Job, task: Task, loan: Loan) -> None:
-        task.loan, self._tasks[loan.number] = loan, task
+        task.loan, self._tasks[loan.site][loan.number] = loan, task
         self._ledger.move(job, task, State.DELEGATED)
 
     def _close(self, job: Job, task: Task, state: State, outcome: Outcome, at_ms: int) -> None:
-        del self._tasks[loan_of(task).number]
+        loan = loan_of(task)
+        del self._tasks[loan.site][loan.number]
         self._ledger.end(job, task, state, outcome, at_ms)
 
     def _send(self, task: Task, session: int = 0) -> None:

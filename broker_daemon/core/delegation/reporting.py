@@ -39,8 +39,7 @@ class Reporting:
         self._hosting = hosting
 
     def peers(self) -> Peers:
-        delegated = self._loans.counts()
-        rows = [self._status_of(link, delegated[link.name]) for link in self._links.by_name.values()]
+        rows = [self._status_of(link) for link in self._links.by_name.values()]
         return Peers(self._state.settings.name, self._state.counters.local_jobs, rows)
 
     def extending(self, why: Handler, dry_run: Handler) -> Handlers:
@@ -62,7 +61,7 @@ class Reporting:
 
         return {WHY: extended_why, DRY_RUN: extended_dry_run}
 
-    def _status_of(self, link: Link, delegated_now: int) -> PeerStatus:
+    def _status_of(self, link: Link) -> PeerStatus:
         ad, tally, state = link.peer.ad, link.peer.tally, self._state_of(link)
         return PeerStatus(
             name=link.name,
@@ -70,7 +69,7 @@ class Reporting:
             reason=link.refusal,
             size=ad.size,
             free_cpus=ad.free_cpus if state is PeerState.UP else None,
-            delegated_now=delegated_now,
+            delegated_now=len(self._loans.at(link.name)),
             foreign_now=self._hosting.counts[link.name],
             delegated=tally.delegated,
             foreign=tally.foreign,

@@ -190,7 +190,7 @@ class Delegation:
                 self._scheduler.update([job], [refused])
                 self._borrowing.on_refusal(link, job, news.refusal or "")
         if message.roll and message.roll.call == self._state.counters.epoch:
-            self._roll_calls.note_strays(link.name, self._loans.strays_in(message.roll))
+            self._roll_calls.note_strays(link.name, self._loans.strays_in(link.name, message.roll))
 
     def _reclaim(self, caller: Caller, request: Reclaim, now_ms: int) -> Steered:
         """On an admin's word that the peer is gone. Should it return, it is told to stop them."""
