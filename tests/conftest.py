@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-from tests.support.sites import ME, ClusterSite, PersonalSite, unix_user
+pytest.register_assert_rewrite("tests.support", "tests.manual")
+
+from tests.support.sites import ME, ClusterSite, PersonalSite, unix_user  # noqa: E402
 
 
 @pytest.fixture(scope="session")
