@@ -1,6 +1,7 @@
 """What the manual names exists: pages, commands, options, make targets and settings."""
 
 import json
+import pkgutil
 import re
 import shlex
 import shutil
@@ -35,6 +36,15 @@ def test_links_lead_somewhere(name):
         target = page.path.parent / path if path else page.path
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@each_page
+def test_source_files_and_python_names_exist(name):
+    prose = Page(name).prose
+    for path in re.findall(r"`(\w+/[\w/]*\.py)`", prose):
+        assert (REPOSITORY / path).exists() or (REPOSITORY / "broker_daemon" / path).exists(), path
+    for dotted in re.findall(r"`(broker_daemon\.\w+\.[\w.]+)`", prose):
+        assert pkgutil.resolve_name(dotted)
 
 
 def test_the_readme_leads_to_every_page():

@@ -116,8 +116,8 @@ def migrating(page, own_site):
     own_site.write("Snakefile", 'rule all:\n    output: "made"\n    shell: "touch made"\n')
     need(own_site.run("command -v snakemake || true"), "the extra `workflows` is not installed")
     own_site.follow(page)
-    assert ends(own_site) == {"succeeded": 2}
-    assert (own_site.folder / "made").exists()
+    assert ends(own_site) == {"succeeded": 3}
+    assert all((own_site.folder / name).exists() for name in ("made", "numbers.txt", "shuffled/2.txt"))
 
 
 def ads(page, cluster, on_cluster):
