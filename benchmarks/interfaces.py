@@ -45,6 +45,7 @@ broker jobs --name merge-user7-*
 broker jobs --all --name '*-1234'
 broker jobs <range>
 broker jobs --tasks <array>
+broker jobs --tasks --state pending <array>
 broker show <waiting>
 broker show <array>
 broker why <waiting>

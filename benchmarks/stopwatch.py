@@ -19,6 +19,9 @@ from broker_daemon.cli.slurm.__main__ import run_command as run_slurm_command
 from broker_daemon.protocol.topics import from_topic, reply_channel, to_topic
 from tests.support.browser import chromium, dashboard
 
+_PAUSE_S = 0.015
+_MOST_PAUSES = 100
+
 
 class Timing(NamedTuple):
     seconds: float
@@ -43,6 +46,7 @@ class Stopwatch:
         words = [row] if row.startswith("client.") else shlex.split(row)
         if words[0] == "page":
             self._page.goto("about:blank")
+        self._let_the_daemon_rest()
         self._longest_wait_s.value, began = 0, self._clock()
         answer_bytes = self._run(*words)
         return Timing(self._clock() - began, answer_bytes, self._longest_wait_s.value)
@@ -72,12 +76,25 @@ class Stopwatch:
             assert code == 0, os.pread(printed.fileno(), 1000, 0)
             return printed.tell()
 
+    def _let_the_daemon_rest(self):
+        """Making a row's input may have set off planning, which is not the row's own work."""
+        for _ in range(_MOST_PAUSES):
+            before_s = sum(self._daemon_times_s())
+            time.sleep(_PAUSE_S)
+            if sum(self._daemon_times_s()) - before_s < _PAUSE_S / 2:
+                return
+
     def _clock(self):
         if not self._by_cpu:
             return time.perf_counter()
-        threads = Path(f"/proc/{self._site.up.process.pid}/task").glob("*/schedstat")
-        daemon_s = sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
-        return daemon_s + time.process_time() + os.times().children_user + os.times().children_system
+        children_s = os.times().children_user + os.times().children_system
+        return self._daemon_times_s()[0] + time.process_time() + children_s
+
+    def _daemon_times_s(self):
+        """How long its threads have run, and how long they have waited for a core."""
+        files = Path(f"/proc/{self._site.up.process.pid}/task").glob("*/schedstat")
+        threads = [file.read_text().split() for file in files]
+        return [sum(int(thread[column]) for thread in threads) / 1e9 for column in (0, 1)]
 
     def _keep_asking(self):
         while True:

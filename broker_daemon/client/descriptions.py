@@ -41,10 +41,6 @@ def fields_of(options: JobOptions) -> Fields:
     return {name: getattr(offer, name) for name in (n.removeprefix("clean_") for n in names)}
 
 
-def user_of(connection: Connection) -> str:
-    return connection.principal.partition(".")[2]
-
-
 class Settler:
     """Fills in what a job file leaves to the site, which it asks only if need be."""
 

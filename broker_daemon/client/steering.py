@@ -78,7 +78,9 @@ class SteerCalls(Calls):
     ) -> Steered:
         request = Steer(**{**where, "states": parse_states(where.get("states"))})  # type: ignore[arg-type]
         if ids is not None:  # to the daemon, no ids means every job; here an empty list must mean none
-            return await self._each(operation, (replace(request, ids=batch) for batch in id_batches(ids)))
+            requests = [replace(request, ids=batch) for batch in id_batches(ids)]
+            # A pipeline's later jobs are cancelled first, or the end of the earlier ones might start them.
+            return await self._each(operation, requests[::-1] if operation is CANCEL else requests)
         if not any(where.values()):
             raise BrokerError("Say which jobs: give ids, or a name, state, queue or owner.")
         total, request.limit = Steered(0, []), _JOBS_AT_ONCE

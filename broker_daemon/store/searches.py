@@ -20,11 +20,11 @@ _ENDED_IN_PERIOD = f"ended_ms >= :since AND ended_ms < min(:ended_before, {NOT_E
 class _Route(NamedTuple):
     """A way to some of the jobs. SQLite has no statistics by which to choose one, so we do."""
 
-    index: str | None
+    by_index: str | None
     condition: str
 
     def select(self, conditions: list[str], order: str) -> str:
-        table = f"jobs INDEXED BY {self.index}" if self.index else "jobs NOT INDEXED"
+        table = f"jobs INDEXED BY {self.by_index}" if self.by_index else "jobs NOT INDEXED"
         where = " AND ".join([self.condition, *conditions])
         return f"SELECT id FROM (SELECT id FROM {table} WHERE {where} {order})"
 
@@ -38,6 +38,10 @@ def _glob(pattern: str, ignore_case: bool) -> str:
         return f"[{single}]" if len(single) > 1 or character == "[" else character
 
     return "".join(map(spelt, pattern))
+
+
+def _wants_only_unfinished(request: ListJobs) -> bool:
+    return bool(request.states) and ENDED.isdisjoint(request.states)
 
 
 def _conditions(request: ListJobs, from_id: int | None) -> list[str]:
@@ -93,7 +97,7 @@ class Searches:
             "unfinished_by_owner" if request.owner else "jobs_by_end",
             f"ended_ms = {NOT_ENDED} AND {NOT_ENDED} < :ended_before",
         )
-        if request.states and ENDED.isdisjoint(request.states):
+        if _wants_only_unfinished(request):
             return [unfinished]
         if (request.ended_since_ms or request.ended_before_ms) and await self._have_few_ended(values):
             ended = _Route("jobs_by_end", _ENDED_IN_PERIOD)
@@ -108,8 +112,11 @@ class Searches:
     async def tasks(self, job_id: int, first: int, last: int, request: ListJobs, limit: int) -> list[bytes]:
         """The records of an array's tasks from `first` to `last` that match the request."""
         states = encode(request.states or list(State)).decode()
+        source = "tasks WHERE"
+        if _wants_only_unfinished(request):  # a few may lie behind a million that have ended
+            source = f"tasks INDEXED BY unfinished_tasks WHERE ended_ms = {NOT_ENDED} AND"
         rows = await self._rows(
-            "SELECT record FROM tasks WHERE job_id = ? AND position BETWEEN ? AND ? AND ended_ms >= ? "
+            f"SELECT record FROM {source} job_id = ? AND position BETWEEN ? AND ? AND ended_ms >= ? "
             "AND state IN (SELECT value FROM json_each(?)) ORDER BY position LIMIT ?",
             (job_id, first, last, request.ended_since_ms or 0, states, limit),
         )

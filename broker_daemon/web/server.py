@@ -21,9 +21,8 @@ LOOPBACK = "127.0.0.1"
 PATIENCE_S = 3
 ASSETS = Path(__file__).with_name("static")
 
-_OWN_HOST = re.compile(
-    r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE
-)  # a tunnel has its own port
+# With any port, since a tunnel has its own.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (

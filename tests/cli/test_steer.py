@@ -91,3 +91,11 @@ def test_steering_many_jobs_takes_several_requests(broker, monkeypatch):
     assert list(broker.states(f"{ids[1]}-{ids[3]}", f"{ids[6]}-{10**17}")) == [*ids[1:4], *ids[6:]]
     assert broker("update", *ids, "--mem", "7M") == "Updated 8 jobs."
     assert broker.json("cancel", "--name", "many") == {"changed": 8, "problems": []}
+
+
+def test_cancelling_a_long_pipeline_starts_none_of_it(broker):
+    Path("lines").write_text("true\n" * 1000)
+    ids = broker("submit", "--hold", "--commands", "lines").split()
+    alert = broker("submit", "--after", f"failure:{ids[0]}", "--", "true")
+    assert broker("cancel", f"{ids[0]}-{alert}") == "Cancelled 1,001 jobs."
+    assert broker.json("show", alert)["started_ms"] is None

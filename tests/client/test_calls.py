@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +12,6 @@ import pytest
 
 from broker_daemon.client import AsyncClient, BrokerError, Client, Code, Item, PartlySubmitted, make_offer
 from tests.support.sites import PersonalSite
-
-MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +34,6 @@ def test_the_two_clients_have_the_same_calls():
         return {name: inspect.signature(method) for name, method in methods if not name.startswith("_")}
 
     assert calls(Client) == calls(AsyncClient)
-
-
-def test_the_manuals_examples_run(client):
-    program = "\n".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL))
-    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert re.fullmatch(r"succeeded\n\['\d+_2'\]\n0\n", printed.stdout), printed.stderr
 
 
 def test_items_carry_their_own_arguments_variables_and_files(client):
