@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 4, 15, 36
-_prctl = ctypes.CDLL(None).prctl
+_SYS_PIDFD_OPEN = 434  # on every architecture but Alpha and MIPS
+_libc = ctypes.CDLL(None, use_errno=True)
+_prctl = _libc.prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 _KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
@@ -28,6 +30,14 @@ def signal_at_parents_death(number: int) -> None:
 
 def forbid_inspection() -> None:
     _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def open_pidfd(pid: int) -> int:
+    """A file that is readable once the process has ended. Conda's Pythons have no `os.pidfd_open`."""
+    fd: int = _libc.syscall(_SYS_PIDFD_OPEN, pid, 0)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 def read_proc(path: str) -> bytes:

@@ -12,8 +12,10 @@ TOPICS = REPOSITORY / "topics"
 
 
 def test_the_contract_is_up_to_date():
-    written = {str(path.relative_to(TOPICS)): path.read_bytes() for path in TOPICS.rglob("*.json")}
-    assert written == contract_files(), "run `make topics`"
+    written = {
+        str(path.relative_to(TOPICS)): json.loads(path.read_bytes()) for path in TOPICS.rglob("*.json")
+    }
+    assert written == {path: json.loads(text) for path, text in contract_files().items()}, "run `make topics`"
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -22,7 +22,7 @@ class Children:
 
     def await_exit(self, pid: int, on_exit: OnExit) -> None:
         self.any_left = True
-        pidfd = os.pidfd_open(pid)
+        pidfd = processes.open_pidfd(pid)
         self._awaited[pid] = pidfd, on_exit
         self._poller.watch(pidfd, self.reap)
 
