@@ -65,7 +65,8 @@ class Column:
         self._values[number] = value
         self._at_least.clear()
         slices, host = self._slices, 1 << number
-        slices.extend([0] * (flipped.bit_length() - len(slices)))
+        if flipped >> len(slices):
+            slices.extend([0] * (flipped.bit_length() - len(slices)))
         while flipped:
             position = flipped.bit_length() - 1
             slices[position] ^= host
@@ -92,8 +93,12 @@ class Column:
     def least(self, hosts: int) -> int:
         """Those of the hosts that have the smallest value."""
         for having_bit in reversed(self._slices):
-            hosts = without(hosts, having_bit) or hosts
+            hosts = hosts ^ (hosts & having_bit) or hosts  # `without`, less the call
         return hosts
+
+    def total(self, hosts: int) -> int:
+        """The sum of the hosts' values."""
+        return sum((hosts & having_bit).bit_count() << bit for bit, having_bit in enumerate(self._slices))
 
     def most(self, hosts: int) -> int:
         """The largest value among the hosts."""

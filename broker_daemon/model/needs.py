@@ -30,7 +30,7 @@ class Needs(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     reservation: int | None = None
 
 
-class Grant(Struct, frozen=True, array_like=True):
+class Grant(Struct, frozen=True, array_like=True, gc=False):
     """The part of one host that an attempt holds."""
 
     host: str
