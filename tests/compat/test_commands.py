@@ -188,6 +188,11 @@ def test_an_unknown_flag_is_refused_by_name(slurm, command):
     assert result.err.startswith(f"{command}: error: '--frobnicate' is not a known option.")
 
 
+def test_a_command_works_with_its_output_closed(slurm):
+    done = slurm.spawn("sh", "-c", "sbatch -H -J unheard --wrap : >&-")
+    assert (done.returncode, done.stderr, len(slurm.client.jobs(name="unheard"))) == (0, "", 1)
+
+
 def test_with_the_site_down_squeue_fails_and_snakemake_hears_running(slurm, tmp_path, monkeypatch):
     with PersonalSite(tmp_path) as site:
         monkeypatch.setenv("BROKER_CONFIG", str(site.config()))

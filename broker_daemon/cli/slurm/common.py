@@ -82,8 +82,7 @@ def talk(work: Callable[[Connection], Awaitable[A]], patience_s: float = RESTART
 
 def write(lines: Iterable[str]) -> None:
     """Spaces and tabs stay as they are, so users' text must have been through `output.plain`."""
-    text = "".join(f"{line}\n" for line in lines)
-    sys.stdout.write(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    output.write("".join(f"{line}\n" for line in lines))
 
 
 def tell(command: str, messages: Iterable[str]) -> None:

@@ -6,12 +6,9 @@ from collections.abc import Awaitable
 from typing import BinaryIO
 
 from broker_daemon.client.steps import Step
+from broker_daemon.client.streams import exit_code_of_step
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.protocol.calls import MAX_PIECE_BYTES, StepEnd, StepOutput
-
-
-def exit_code(end: StepEnd) -> int:
-    return 128 + end.signal if end.signal else end.exit_code or 0
 
 
 class Outlet:
@@ -92,8 +89,8 @@ class StepGroup(Step):
             await self._outputs.put(StepOutput(*pieces))
         self.ends[rank] = end
         if len(self.ends) == len(self._steps):
-            await self._outputs.put(StepOutput(end=StepEnd(max(map(exit_code, self.ends.values())))))
-        elif self._stops_on_failure and exit_code(end):
+            await self._outputs.put(StepOutput(end=StepEnd(max(map(exit_code_of_step, self.ends.values())))))
+        elif self._stops_on_failure and exit_code_of_step(end):
             await self.send_signal(signal.SIGKILL)
 
     async def _feed(self, file: BinaryIO) -> None:

@@ -14,10 +14,10 @@ from typing import BinaryIO, NamedTuple
 
 from broker_daemon.cli.slurm import common
 from broker_daemon.cli.slurm.placement import Task
-from broker_daemon.cli.slurm.step_group import Outlet, StepGroup, exit_code
+from broker_daemon.cli.slurm.step_group import Outlet, StepGroup
 from broker_daemon.client.host_calls import JobHost
 from broker_daemon.client.steps import Step, running_step
-from broker_daemon.client.streams import attach, terminal_size
+from broker_daemon.client.streams import attach, exit_code_of_step, terminal_size
 from broker_daemon.formats.settings import whole_number
 from broker_daemon.formats.slurm import values
 from broker_daemon.formats.slurm.options import Options
@@ -175,7 +175,9 @@ def _failures(tasks: list[Task], ends: dict[int, StepEnd]) -> list[str]:
         return tasks[rank].host, how
 
     messages = []
-    for (host, how), alike in groupby(sorted(rank for rank, end in ends.items() if exit_code(end)), fate):
+    for (host, how), alike in groupby(
+        sorted(rank for rank, end in ends.items() if exit_code_of_step(end)), fate
+    ):
         ranks = list(alike)
         messages.append(f"{host}: task{'s' * (len(ranks) > 1)} {format_indices(from_sorted(ranks))}: {how}")
     return messages
