@@ -9,7 +9,7 @@ from collections import Counter
 from broker_daemon.client import Client
 from tests.manual.terminal import exchanges
 from tests.support.mosquitto import wait_until
-from tests.support.needs import need
+from tests.support.needs import need, need_our_python
 from tests.support.workloads import swf_line
 
 
@@ -144,14 +144,13 @@ def matchmaking(page, on_cluster):
     assert ends(on_cluster) == {"succeeded": 1}
 
 
-def hosts(page, on_cluster):
+def hosts(page, cluster, on_cluster):
     need(shutil.which("mpirun"), "Open MPI is not installed")
-    usable = on_cluster.run("broker run -- broker --version &> /dev/null && echo yes || true")
-    need(usable, "the jobs' user cannot run this Python")
+    need_our_python(cluster.user)
     on_cluster.write_scripts("train.sh")
     on_cluster.write("solver", "#!/bin/sh\necho $BROKER_HOST >> ranks\n")
     on_cluster.follow(page)
-    assert ends(on_cluster) == {"succeeded": 3}
+    assert ends(on_cluster) == {"succeeded": 2}
     assert Counter((on_cluster.folder / "ranks").read_text().split()) == {"n01": 4, "n02": 4}
 
 

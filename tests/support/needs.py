@@ -1,6 +1,8 @@
 """Skipping tests whose tools or data are absent."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,15 @@ def need(condition, reason):
     if os.environ.get("CI"):
         pytest.fail(f"CI must provide this: {reason}")
     pytest.skip(reason)
+
+
+def need_our_python(user):
+    """For jobs that run `broker`, which a user cannot if it is installed below another's home."""
+    try:
+        check = subprocess.run([sys.executable, "-P", "-c", "import broker_daemon"], user=user, cwd="/")
+    except PermissionError:
+        check = None
+    need(check and check.returncode == 0, "other users must be able to run this Python")
 
 
 def shared_data(name):
