@@ -7,6 +7,8 @@ An expression is still the string "/Expr(...)/", and a list or nested ad is its 
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import compress
+from operator import ne
 from typing import Any, TypeAlias
 
 import orjson
@@ -94,8 +96,8 @@ class Ad(Struct, gc=False, eq=False):
     def differences(self, other: "Ad") -> frozenset[str]:
         """The lower-case names under which the two hold different things."""
         if self.shape is other.shape:
-            mine, theirs = self.values, other.values
-            return frozenset([key for key, at in self.shape.positions.items() if mine[at] != theirs[at]])
+            changed = compress(self.shape.names, map(ne, self.values, other.values))
+            return frozenset(map(str.lower, changed))
         keys = self.shape.positions.keys() | other.shape.positions.keys()
         return frozenset([key for key in keys if typed(self.stored(key)) != typed(other.stored(key))])
 

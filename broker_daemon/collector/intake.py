@@ -123,6 +123,25 @@ class Intake:
         self._store(table, key, ad, old, table.deadlines_s[row])
 
     def _merged(self, sender: Sender, ad_type: AdType, old: Ad, changes: JsonAd, stamps: Stamps) -> Ad:
+        ad = self._patched(sender, old, changes, stamps) or self._rebuilt(sender, old, changes, stamps)
+        self._validate(sender, ad_type, ad)
+        self._lifetime_s(ad)  # a bad one in an overlay would have every later update refused
+        return ad
+
+    def _patched(self, sender: Sender, old: Ad, changes: JsonAd, stamps: Stamps) -> Ad | None:
+        """The quick way, for a host's renewal. None if the changes would give the ad another shape."""
+        shape, values, replaced = old.shape, [*old.values[: -len(STAMPS)], *stamps], {}
+        for name, value in changes.items():
+            at = shape.positions.get(name.lower())
+            if at is None or type(value) is not type(values[at]):
+                return None
+            replaced[name], values[at] = values[at], value
+        size = old.size + len(msgspec.json.encode(changes)) - len(msgspec.json.encode(replaced))
+        check_size(size)
+        sender.budget.left -= len(values) // 4
+        return Ad(shape, self._sharing.values(shape, values, old, sender.budget), size, old.private)
+
+    def _rebuilt(self, sender: Sender, old: Ad, changes: JsonAd, stamps: Stamps) -> Ad:
         own = old.to_json(
             [key for key in old.shape.positions if key == "targettype" or key not in _NEVER_MERGED]
         )
@@ -130,8 +149,6 @@ class Intake:
         if old.private is not None:
             parts = [msgspec.json.decode(part or b"{}") for part in (old.private, ad.private)]
             ad.private = _checked_size(msgspec.json.encode(_overwritten(*parts)))
-        self._validate(sender, ad_type, ad)
-        self._lifetime_s(ad)  # a bad one in an overlay would have every later update refused
         return ad
 
     def _build(self, sender: Sender, data: JsonAd, stamps: Stamps, old: Ad | None) -> Ad:

@@ -151,6 +151,16 @@ def test_a_merge_overwrites_only_what_it_names_and_never_inserts():
     }
 
 
+def test_a_merge_that_keeps_names_and_types_is_checked_like_any_other():
+    site = Collector()
+    site.update({"Name": "a", "N": 1, "Text": "", "More": "", "Kept": [1]})
+    site.merge({"Name": "a", "n": 2, "Text": "x" * 200_000})
+    for change in ({"N": 2**63}, {"More": expr("1 +")}, {"More": "x" * 200_000}):
+        refusal(site.merge, {"Name": "a", **change})
+    site.merge({"Name": "a", "Text": "", "More": "x" * 200_000})
+    assert site.ad("a", attributes=["N", "Text", "Kept"]) == {"N": 2, "Text": "", "Kept": [1]}
+
+
 def test_only_a_merge_with_a_sequence_number_renews_and_a_gap_is_reported():
     site = Collector(lifetime_s=10)
     site.update(sequenced(1))
