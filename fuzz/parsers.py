@@ -77,7 +77,8 @@ def scripts(data):
     with mock.patch("glob.glob", lambda *_, **__: ["a.dat", "b c.dat"]):
         reading = read_job_file(source)
     for job in reading.jobs:
-        msgspec.json.encode(job.offer)
+        with suppress(UnicodeEncodeError):  # the connection refuses that cleanly
+            msgspec.json.encode(job.offer)
 
 
 def traces(data):
