@@ -62,6 +62,7 @@ class Meter:
     def __init__(self) -> None:
         self.placements = 0
         self.core_s = 0.0
+        self.submitting_s = 0.0
         self.planner_s = 0.0
         self.calls_s: list[float] = []
 
@@ -69,7 +70,8 @@ class Meter:
         calls = sorted(self.calls_s)
         print(
             f"{phase}: {self.placements:,} placements; a second, {self.placements / self.core_s:,.0f} in the "
-            f"core and {self.placements / self.planner_s:,.0f} in its planning; of {len(calls):,} calls to "
+            f"core, {self.placements / (self.core_s + self.submitting_s):,.0f} with the submissions too, and "
+            f"{self.placements / self.planner_s:,.0f} in its planning; of {len(calls):,} calls to "
             f"plan, the median took {calls[len(calls) // 2] * 1000:.1f} ms and the longest "
             f"{calls[-1] * 1000:.1f} ms"
         )
@@ -123,9 +125,10 @@ class Load:
         self.settle(reports)
 
     def submit(self, shapes: list[Request], count: int) -> None:
-        """Taking jobs in is not placing them, so it is not timed, and no pass follows it."""
+        """Taking jobs in is not placing them, so it is timed apart, and no pass follows it."""
         self.is_planning, core_s = False, self.meter.core_s
         self.settle(self._rng.choices(shapes, k=count))
+        self.meter.submitting_s += self.meter.core_s - core_s
         self.is_planning, self.meter.core_s = True, core_s
 
     def _obey(self, receiver: Principal, _: str, orders: object) -> Request | None:

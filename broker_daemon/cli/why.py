@@ -7,7 +7,7 @@ import typer
 
 from broker_daemon.cli import common, output
 from broker_daemon.model.spelling import counted
-from broker_daemon.model.units import format_duration
+from broker_daemon.model.units import format_wait
 from broker_daemon.protocol.jobs import Offer, OneJob
 from broker_daemon.protocol.why import DRY_RUN, WHY, Explanation
 
@@ -48,8 +48,7 @@ def _show(explanation: Explanation, as_json: bool) -> None:
 
 
 def _estimate(explanation: Explanation, start_ms: int) -> str:
-    wait_s = max(start_ms / 1000 - time.time(), 0)
-    wait = format_duration(round(wait_s / 60) * 60 if wait_s > 600 else wait_s)
+    wait = format_wait(max(start_ms / 1000 - time.time(), 0))
     when = f"{output.format_time(start_ms)}, in {wait}"
     if explanation.is_planned:
         return f"Planned start: {when} or sooner, unless the queue order puts another job first."

@@ -69,16 +69,20 @@ class PolicyView:
 
     def never_fits(self, job: Candidate) -> str | None:
         peers = self._links.allowed(job.sites) if job.sites else ()
-        if any(link.peer.ad.size is None or link.peer.ad.size >= self.cores(job) for link in peers):
-            return None
+        for link in peers:
+            if link.peer.ad.size is None or link.peer.ad.size >= self.cores(job):
+                return None
         if self._state.settings.delegation.dispatcher:
             return f"No site that the job may go to has {self.cores(job)} cores."
-        if not job.origin and not any(host.record.capacity for host in self._roster.hosts.values()):
-            return None  # it waits for the first host
         reason = self.never_fits_here(job)
-        if reason and peers:
+        if reason is None or not (job.origin or self._has_hosts()):  # or it waits for the first host
+            return None
+        if peers:
             return f"No peer that it may go to has {self.cores(job):,} cores. At this site: {reason}"
         return reason
+
+    def _has_hosts(self) -> bool:
+        return any(host.record.capacity for host in self._roster.hosts.values())
 
     def never_fits_here(self, job: Candidate) -> str | None:
         return self._planner.never_fits(job.needs, job.owner, self._state.now_ms, job.groups)

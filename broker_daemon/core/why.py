@@ -13,9 +13,8 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.ids import Selector, task_id
 from broker_daemon.model.jobs import ENDED, Condition, Dependency, Job, State, Task
 from broker_daemon.model.principals import Caller
-from broker_daemon.model.spelling import counted
+from broker_daemon.model.spelling import counted, listed
 from broker_daemon.model.units import format_duration
-from broker_daemon.planner.explaining.amounts import listed
 from broker_daemon.planner.planner import Planner
 from broker_daemon.protocol.jobs import Offer, OneJob
 from broker_daemon.protocol.why import DRY_RUN, WHY, Explanation
@@ -50,7 +49,7 @@ class Why:
     def _why(self, caller: Caller, request: OneJob, now_ms: int) -> Explanation:
         selector = Selector.parse(request.id)
         job, index = self._state.ledger.find(selector.job_id), selector.only_index
-        if selector.tasks and not indices.split(job.spec.array or (), selector.tasks)[0]:
+        if selector.tasks and not indices.common(job.spec.array or (), selector.tasks):
             raise BrokerError(f"There is no task {selector}.", Code.NOT_FOUND)
         state, task = self._state_of(job, index)
         is_own = caller.may_steer(job.owner)

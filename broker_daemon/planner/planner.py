@@ -1,6 +1,6 @@
 """The planner as the rest of the broker sees it."""
 
-from broker_daemon.model.needs import Grant, Needs, Resources
+from broker_daemon.model.needs import CPUS, Grant, Needs, Resources
 from broker_daemon.planner.capacity.cluster import Cluster
 from broker_daemon.planner.capacity.timeline import SOMEDAY
 from broker_daemon.planner.explaining.explainer import Explainer
@@ -41,11 +41,11 @@ class Planner:
         self._slots = {pool.slot for pool in cluster.limits.pools if pool.settings.slots_per_host is not None}
         self._is_resized = False
 
-    def set_host(self, number: int, name: str, capacity: Resources, is_open: bool, _: int = 0) -> None:
+    def set_host(self, number: int, name: str, capacity: Resources, is_open: bool) -> None:
         """Add or change a host. A closed one is down or drained. Capacity may fall below what is in use."""
         self._is_resized |= self._cluster.set_host(number, name, capacity, is_open)
 
-    def remove_host(self, number: int, _: int = 0) -> None:
+    def remove_host(self, number: int) -> None:
         self._cluster.remove_host(number)
         self._is_resized = True
 
@@ -151,12 +151,18 @@ class Planner:
         """Of the open hosts."""
         return self._cluster.hosts.free_cores
 
+    def used_on(self, hosts: int) -> Resources:
+        """The sum over a set of host numbers."""
+        return self._without_slots(self._cluster.hosts.used_on(hosts))
+
+    def busy_hosts(self) -> int:
+        return self._cluster.hosts.busy
+
+    def hosts_with_free_cores(self) -> int:
+        return self._cluster.hosts.free(CPUS).at_least(1)
+
     def queued_cores(self) -> int:
         return self._queue.cores
-
-    def restore(self, *fields: object) -> Booking:
-        self.resume(booking := Booking(*fields))  # type: ignore[arg-type]
-        return booking
 
     def resume(self, booking: Booking) -> None:
         """Book a task that is already running, as after a restart. Its hosts must have been set first."""
@@ -175,7 +181,7 @@ class Planner:
         self._cluster.openings += 1
         self._order.ended(booking, now_ms)
 
-    def set_limit(self, booking: Booking, time_limit_s: int | None, _: int = 0) -> None:
+    def set_limit(self, booking: Booking, time_limit_s: int | None) -> None:
         booking.time_limit_s = time_limit_s
         self._holds.set_limit(self._hold_of[booking], booking.start_ms, time_limit_s)
         self._cluster.openings += 1

@@ -56,29 +56,37 @@ class CapacityOverTime:
     """For each user, a cap at any instant and a cap on the average over a sliding window."""
 
     def __init__(self, settings: ReservationSettings) -> None:
-        self._settings = settings
+        self._for_everyone = _shares(Quota(), settings)
+        self._by_user = {user: _shares(quota, settings) for user, quota in settings.users.items()}
         self.memory_ms = 1000 * parse_duration_s(settings.average_over)
 
     def applies_to(self, owner: str) -> bool:
-        return min(self._shares(owner)) < 1
+        return min(self._by_user.get(owner, self._for_everyone)) < 1
 
     def breach(self, owner: str, held: Sequence[Use], new: Use, capacity: Resources) -> Breach | None:
-        at_once, average = self._shares(owner)
-        profiles = {resource: _Profile([*held, new], resource) for resource in new.amounts}
-        for resource, profile in profiles.items():
-            if found := _over_at_once(profile, new, resource, int(at_once * capacity.get(resource, 0))):
+        at_once, average = self._by_user.get(owner, self._for_everyone)
+        uses, span_ms, over_on_average = [*held, new], self.memory_ms, None
+        for resource in new.amounts:
+            most = _part(at_once, capacity.get(resource, 0))
+            most_area = _part(average, capacity.get(resource, 0) * span_ms)
+            together = sum([use.amounts.get(resource, 0) for use in uses])
+            if together <= most and together * span_ms <= most_area:
+                continue  # even if all were held at once, and for ever
+            profile = _Profile(uses, resource)
+            if found := _over_at_once(profile, new, resource, most):
                 return found
-        for resource, profile in profiles.items():
-            allowed = int(average * capacity.get(resource, 0) * self.memory_ms)
-            if found := _over_on_average(profile, new, resource, allowed, self.memory_ms):
-                return found
-        return None
+            over_on_average = over_on_average or _over_on_average(profile, new, resource, most_area, span_ms)
+        return over_on_average
 
-    def _shares(self, owner: str) -> tuple[Fraction, Fraction]:
-        everyone, own = self._settings, self._settings.users.get(owner, Quota())
-        at_once = everyone.at_once_percent if own.at_once_percent is None else own.at_once_percent
-        average = everyone.average_percent if own.average_percent is None else own.average_percent
-        return Fraction(str(at_once)) / 100, Fraction(str(average)) / 100
+
+def _shares(own: Quota, everyone: ReservationSettings) -> tuple[Fraction, Fraction]:
+    at_once = everyone.at_once_percent if own.at_once_percent is None else own.at_once_percent
+    average = everyone.average_percent if own.average_percent is None else own.average_percent
+    return Fraction(str(at_once)) / 100, Fraction(str(average)) / 100
+
+
+def _part(share: Fraction, whole: int) -> int:
+    return whole * share.numerator // share.denominator
 
 
 def build_quota(settings: ReservationSettings) -> NoOverCommit | CapacityOverTime:

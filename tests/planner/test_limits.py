@@ -42,7 +42,7 @@ def test_a_queue_has_slots_on_each_of_its_hosts():
     site = two_switches(queues={"few": {"where": 'switch == "s2"', "slots_per_host": 2}})
     site.submit("array", queue="few", count=10)
     assert {name: used["cpus"] for name, used in site.used().items()} == {"h1": 0, "h2": 0, "h3": 2, "h4": 2}
-    assert site.planner.used(2) == {"cpus": 2, "memory": 2048}
+    assert site.planner.used(2) == site.planner.used_on(1 << 2) == {"cpus": 2, "memory": 2048}
 
 
 def test_jobs_that_name_no_queue_go_to_the_default():

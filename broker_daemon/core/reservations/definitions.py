@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from broker_daemon.core.descriptions import needs_from, shared
+from broker_daemon.core.descriptions import needs_from
+from broker_daemon.core.sharing import shared
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import Needs
 from broker_daemon.model.reservations import Arrangement, Definition, Repeat, Stage, step_down, step_up

@@ -18,8 +18,8 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.jobs import Job, Outcome, State, Stopping
 from broker_daemon.model.principals import Caller, checked_name
 from broker_daemon.model.reservations import Definition, Repeat, Reservation, ReservationState
+from broker_daemon.model.spelling import listed
 from broker_daemon.model.units import format_duration, parse_duration_s
-from broker_daemon.planner.explaining.amounts import listed
 from broker_daemon.planner.reservations.planner import ReservingPlanner
 from broker_daemon.planner.reservations.registry import Remarks, Rules
 from broker_daemon.policies.order import FirstComeFirstServed

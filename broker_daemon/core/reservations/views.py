@@ -1,9 +1,9 @@
 """A reservation as people see it."""
 
 from broker_daemon.model.reservations import Reservation, ReservationState
-from broker_daemon.model.spelling import counted
+from broker_daemon.model.spelling import counted, listed
 from broker_daemon.model.zones import format_moment
-from broker_daemon.planner.explaining.amounts import amounts_of, listed
+from broker_daemon.planner.explaining.amounts import amounts_of
 from broker_daemon.protocol.reservations import ListReservations, ReservationStatus, WindowStatus
 
 

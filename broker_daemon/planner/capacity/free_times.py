@@ -1,7 +1,7 @@
 """The hosts in the order in which their cores come free, so that a search need not visit them all."""
 
-from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator, Mapping
+import heapq
+from collections.abc import Iterator, Mapping
 
 from broker_daemon.model.needs import CPUS
 from broker_daemon.planner.capacity.timeline import NEVER, Timeline
@@ -11,40 +11,41 @@ _NUMBER_MASK = 2**_NUMBER_BITS - 1
 
 
 class FreeTimes:
-    """For one number of cores. A job that needs so many cannot start on a host before the host's time."""
+    """For some numbers of cores: a job that needs so many cannot start on a host before the host's time."""
 
-    def __init__(self, cores: int, hosts: Mapping[int, Timeline]) -> None:
-        self._cores = cores
+    def __init__(self, hosts: Mapping[int, Timeline]) -> None:
         self._hosts = hosts
-        self._entries: dict[int, int] = {}
-        self._sorted: list[int] | None = None
-        self._stale = set(hosts)
+        self._entries: dict[int, dict[int, int]] = {}  # by cores, and then by host
+        self.stale: set[int] = set()  # the numbers of the hosts that have changed
 
-    def invalidate(self, numbers: Iterable[int]) -> None:
-        self._stale.update(numbers)
+    def track(self, cores: int) -> int:
+        """Returns the cores rounded down to a power of two, so that there are few numbers to keep up."""
+        cores = 1 << cores.bit_length() >> 1
+        if cores not in self._entries:
+            self._entries[cores] = {}
+            self.stale.update(self._hosts)
+        return cores
 
-    @property
-    def backlog(self) -> int:
-        return len(self._stale)
-
-    def catch_up(self, most_hosts: int) -> None:
-        if len(self._stale) > len(self._entries) // 8:
-            self._sorted = None
-        for _ in range(min(most_hosts, len(self._stale))):
-            number = self._stale.pop()
-            old = self._entries.pop(number, None)
-            if old is not None and self._sorted is not None:
-                del self._sorted[bisect_left(self._sorted, old)]
+    def catch_up(self, most_work: int) -> int:
+        """Returns the work done."""
+        work_per_host = 1 + len(self._entries) // 2
+        count = min(most_work // work_per_host + 1, len(self.stale))
+        for _ in range(count):
+            number = self.stale.pop()
             host = self._hosts.get(number)
-            if host and (diagram := host.diagrams.get(CPUS)):
-                # A promise may be taken back, so the time that it implies is no bound.
-                time_ms = 0 if diagram.ahead else diagram.earliest(self._cores, 0, 1, NEVER)
-                self._entries[number] = time_ms << _NUMBER_BITS | number
-                if self._sorted is not None:
-                    insort(self._sorted, self._entries[number])
+            diagram = host.diagrams.get(CPUS) if host else None
+            for cores, entries in self._entries.items():
+                if diagram is None:
+                    entries.pop(number, None)
+                elif diagram.ahead:  # a promise may be taken back, so the time that it implies is no bound
+                    entries[number] = number
+                else:
+                    entries[number] = diagram.earliest(cores, 0, 1, NEVER) << _NUMBER_BITS | number
+        return count * work_per_host
 
-    def in_order(self) -> Iterator[tuple[int, int]]:
-        """Times and host numbers. Later changes do not disturb the iterator."""
-        if self._sorted is None:
-            self._sorted = sorted(self._entries.values())
-        return ((entry >> _NUMBER_BITS, entry & _NUMBER_MASK) for entry in self._sorted.copy())
+    def in_order(self, cores: int) -> Iterator[tuple[int, int]]:
+        """Times and host numbers. Most searches want only the first few."""
+        heap = list(self._entries[cores].values())
+        heapq.heapify(heap)
+        entries = (heapq.heappop(heap) for _ in range(len(heap)))
+        return ((entry >> _NUMBER_BITS, entry & _NUMBER_MASK) for entry in entries)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from broker_daemon.model.bitsets import Column, members, without
-from broker_daemon.model.needs import CPUS, Grant, Resources
+from broker_daemon.model.needs import CPUS, MEMORY, Grant, Resources
 from broker_daemon.planner.capacity.free_times import FreeTimes
 from broker_daemon.planner.capacity.timeline import Timeline
 
@@ -14,7 +14,17 @@ Kind = tuple[tuple[str, int], ...]  # a host's capacity
 
 
 class Host(Timeline):
-    __slots__ = ("bit", "free_cores", "kind", "name", "number", "open_cores", "reservations")
+    __slots__ = (
+        "bit",
+        "free_cores",
+        "is_busy",
+        "is_open",
+        "kind",
+        "name",
+        "number",
+        "open_cores",
+        "windows",
+    )
 
     def __init__(self, number: int, name: str) -> None:
         super().__init__({})
@@ -22,7 +32,8 @@ class Host(Timeline):
         self.bit = 1 << number
         self.name = name
         self.kind: Kind = ()
-        self.reservations = 0  # among its bookings ahead
+        self.is_open = self.is_busy = False
+        self.windows = 0  # of reservations, among its bookings ahead
         self.open_cores = self.free_cores = 0  # as counted in the sums over all hosts
 
 
@@ -35,6 +46,7 @@ class Hosts:
         self.by_name: dict[str, Host] = {}
         self.known = 0
         self.open = 0
+        self.only_open: Host | None = None  # asking a lone host is quicker than keeping an index for it
         self.booked_ahead = 0  # only on these can a job that fits now be in the way later
         self._planned = 0  # those of them with a planned start, and not only reservations
         # For a time and a duration: the hosts that reservations touch, and those whose cores they all take.
@@ -45,7 +57,7 @@ class Hosts:
         self._busy = 0
         self.open_cores = self._free_cores = 0
         self._unindexed: set[Host] = set()
-        self._free_times: dict[int, FreeTimes] = {}
+        self._free_times = FreeTimes(self.by_number)
 
     def set(self, number: int, name: str, capacity: Resources, is_open: bool) -> bool:
         """Add or change a host. Returns whether that changed anything."""
@@ -54,14 +66,17 @@ class Hosts:
         if host is None:
             host = self.by_number[number] = self.by_name[name] = Host(number, name)
             self.known |= host.bit
-        elif host.kind == kind and bool(self.open & host.bit) == is_open:
+        elif host.kind == kind and host.is_open == is_open:
             return False
         self.open = self.open | host.bit if is_open else without(self.open, host.bit)
+        host.is_open = is_open
         self._resize(host, kind)
+        self._find_only_open()
         return True
 
     def remove(self, number: int) -> None:
         if host := self.by_number.get(number):
+            host.is_open = False
             self._resize(host, ())
             del self.by_number[number], self.by_name[host.name]
             self.known ^= host.bit
@@ -69,6 +84,7 @@ class Hosts:
             self.booked_ahead &= self.known
             self._planned &= self.known
             self._busy &= self.known
+            self._find_only_open()
 
     def parts_of(self, grants: Iterable[Grant]) -> Parts:
         """Without those on hosts that are gone."""
@@ -85,11 +101,11 @@ class Hosts:
         if self._is_current(host):
             if bool(self.booked_ahead & host.bit) != bool(host.bookings_ahead):
                 self.booked_ahead ^= host.bit
-            if bool(self._planned & host.bit) != (host.bookings_ahead > host.reservations):
+            if bool(self._planned & host.bit) != (host.bookings_ahead > host.windows):
                 self._planned ^= host.bit
 
     def reserve(self, host: Host, amounts: Resources, start_ms: int, end_ms: int, sign: int) -> None:
-        host.reservations += sign
+        host.windows += sign
         self.book(host, amounts, start_ms, end_ms, sign)
 
     @property
@@ -104,21 +120,23 @@ class Hosts:
 
     def free(self, resource: str) -> Column:
         """What running jobs leave of a resource on each host."""
-        self._catch_up()
+        if self._unindexed:
+            self._catch_up()
         return self._free.get(resource) or Column()
 
     def most_free_cpus(self) -> int:
-        if self.open.bit_count() == 1:
-            return self.by_number[self.open.bit_length() - 1].free(CPUS)
+        if self.only_open:
+            return self.only_open.free(CPUS)
         return self.free(CPUS).most(self.open)
 
-    def free_times(self, cores: int) -> FreeTimes:
-        """Rounded down to a power of two, so that there are few to keep up."""
+    def most_memory_beside(self, cores: int) -> int:
+        """The most that is free on an open host with so many free cores."""
+        return self.free(MEMORY).most(self.open & self.free(CPUS).at_least(cores) if cores else self.open)
+
+    @property
+    def free_times(self) -> FreeTimes:
         self._catch_up()
-        cores = 1 << cores.bit_length() >> 1
-        if cores not in self._free_times:
-            self._free_times[cores] = FreeTimes(cores, self.by_number)
-        return self._free_times[cores]
+        return self._free_times
 
     def totals_of(self, among: int) -> Resources:
         totals: Counter[str] = Counter()
@@ -126,6 +144,13 @@ class Hosts:
             count = (hosts & among).bit_count()
             totals.update({resource: amount * count for resource, amount in kind})
         return totals
+
+    def used_on(self, hosts: int) -> Resources:
+        """On a host that has shrunk under its jobs, no more than it has."""
+        used = {
+            name: totals.total(hosts) - self.free(name).total(hosts) for name, totals in self.totals.items()
+        }
+        return {name: amount for name, amount in used.items() if amount}
 
     def large_enough(self, hosts: int, amounts: Resources) -> int:
         """Those of the hosts that could hold the amounts if they were empty."""
@@ -136,11 +161,8 @@ class Hosts:
     def with_room(self, hosts: int, amounts: Resources, now_ms: int, duration_ms: int) -> int:
         """Those of the hosts that are open, and on which the amounts are free from now on for so long."""
         hosts &= self.open
-        if hosts and hosts == self.by_number[hosts.bit_length() - 1].bit:
-            # Asking a lone host is quicker than keeping the index up to date for it.
-            return (
-                0 if self.by_number[hosts.bit_length() - 1].lacking(amounts, now_ms, duration_ms) else hosts
-            )
+        if hosts and (host := self.only_open):
+            return 0 if host.lacking(amounts, now_ms, duration_ms) else hosts
         for resource, amount in amounts.items():
             if not hosts:
                 return 0
@@ -168,31 +190,33 @@ class Hosts:
         self._unindexed.add(host)
         self._catch_up()
 
+    def _find_only_open(self) -> None:
+        is_alone = self.open.bit_count() == 1
+        self.only_open = self.by_number[self.open.bit_length() - 1] if is_alone else None
+
     def _is_current(self, host: Host) -> bool:
         """A job can outlast its host, whose number another may have taken since."""
         return self.by_number.get(host.number) is host
 
     def _catch_up(self) -> None:
-        if not self._unindexed:
-            return
         for host in self._unindexed:
+            self._free_times.stale.add(host.number)
             if self._is_current(host):
                 self._index(host)
-        if self._free_times:
-            numbers = [host.number for host in self._unindexed]
-            for free_times in self._free_times.values():
-                free_times.invalidate(numbers)
         self._unindexed.clear()
 
     def _index(self, host: Host) -> None:
-        is_busy = False
+        is_busy, open_cores, free_cores = False, 0, 0
         for resource, diagram in host.diagrams.items():
-            self._free[resource].set(host.number, max(diagram.capacity - diagram.used, 0))
-            is_busy = is_busy or diagram.used > 0
-        if is_busy != bool(self._busy & host.bit):
+            free = diagram.capacity - diagram.used if diagram.capacity > diagram.used else 0
+            self._free[resource].set(host.number, free)
+            if diagram.used:
+                is_busy = True
+            if resource == CPUS and host.is_open:
+                open_cores, free_cores = diagram.capacity, free
+        if is_busy != host.is_busy:
+            host.is_busy = is_busy
             self._busy ^= host.bit
-        cpus = host.diagrams.get(CPUS) if self.open & host.bit else None
-        open_cores, free_cores = (cpus.capacity, host.free(CPUS)) if cpus else (0, 0)
         self.open_cores += open_cores - host.open_cores
         self._free_cores += free_cores - host.free_cores
         host.open_cores, host.free_cores = open_cores, free_cores

@@ -1,10 +1,10 @@
 """Amounts and lists as they stand in the planner's sentences."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Resources
-from broker_daemon.model.spelling import counted
+from broker_daemon.model.spelling import counted, listed
 from broker_daemon.model.units import format_size
 from broker_daemon.planner.capacity.limits import JOBS
 
@@ -36,12 +36,6 @@ def free_amounts(amounts: Resources, qualifier: str = "") -> str:
         phrase = f"{number_of(resource, amount)} of memory" if is_size else amount_of(resource, amount)
         phrases.append(qualifier + phrase if amount else phrase)
     return listed(phrases)
-
-
-def listed(items: Sequence[str], most: int = 4) -> str:
-    if len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
-    return " and ".join([", ".join(items[:-1]), items[-1]]) if len(items) > 1 else "".join(items)
 
 
 def _size(size_mb: int, rounded: Callable[[float], int]) -> str:

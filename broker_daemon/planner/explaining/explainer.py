@@ -8,7 +8,7 @@ from broker_daemon.model.bitsets import set_of
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import MEMORY, Needs
 from broker_daemon.model.spelling import counted
-from broker_daemon.model.units import format_duration
+from broker_daemon.model.units import format_wait
 from broker_daemon.planner.capacity.cluster import Cluster
 from broker_daemon.planner.capacity.timeline import SOMEDAY
 from broker_daemon.planner.explaining import reasons
@@ -124,9 +124,9 @@ class Explainer:
         return None
 
     def _delayed(self, plan: Plan) -> str:
-        wait_s = (plan.placement.start_ms - self._cluster.now_ms) / 1000
-        wait = format_duration(round(wait_s / 60) * 60 if wait_s > 600 else wait_s)
-        when = f"is planned to start in {wait}"
+        when = (
+            f"is planned to start in {format_wait((plan.placement.start_ms - self._cluster.now_ms) / 1000)}"
+        )
         if plan.placement.start_ms >= SOMEDAY:
             when = "is next, and waits for running jobs that have no time limit"
         return f"There is room for it now, but it would delay job {plan.job_id}, which {when}."

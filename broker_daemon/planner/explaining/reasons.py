@@ -2,10 +2,10 @@
 
 from broker_daemon.model.bitsets import members, union, without
 from broker_daemon.model.needs import CPUS
-from broker_daemon.model.spelling import counted
+from broker_daemon.model.spelling import counted, listed
 from broker_daemon.planner.capacity.cluster import Cluster
 from broker_daemon.planner.capacity.limits import JOBS, Scope
-from broker_daemon.planner.explaining.amounts import amount_of, amounts_of, free_amounts, listed, number_of
+from broker_daemon.planner.explaining.amounts import amount_of, amounts_of, free_amounts, number_of
 from broker_daemon.planner.explaining.refusals import asked_of_host, host_needs
 from broker_daemon.planner.matcher import Match
 from broker_daemon.planner.placement.fitting import Shortage, place_hierarchy, room_now

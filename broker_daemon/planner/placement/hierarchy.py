@@ -199,12 +199,12 @@ class Hierarchy:
 
     def _most_cores(self, hosts: int, bound: int, taken: Cores) -> Supply:
         supply, hosts = [], hosts & self._giving(1, taken)
-        for cores in range(bound, 0, -1):
-            if not hosts:
-                break
+        totals, cores = self.cluster.hosts.totals[CPUS], bound
+        while hosts and cores:
             givers = hosts & self._giving(cores, taken)
             supply.append((cores, givers))
             hosts ^= givers
+            cores = min(cores - 1, totals.most(hosts)) if givers else cores - 1
         return supply
 
     def _giving(self, cores: int, taken: Cores) -> int:

@@ -3,6 +3,8 @@
 import heapq
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from broker_daemon.model.needs import Resources
 from broker_daemon.planner.capacity.cluster import Cluster
 from broker_daemon.planner.capacity.hosts import Parts
@@ -13,15 +15,13 @@ from broker_daemon.planner.placement.shapes import Placement, Shape
 OVERRUN_GRACE_MS = 1000
 
 
-class Hold:
+class Hold(Struct, eq=False, gc=False):
     """What one running task takes, on every level."""
 
-    __slots__ = ("due_ms", "end_ms", "on_hosts", "on_levels")
-
-    def __init__(self, on_hosts: Parts, on_levels: Iterable[tuple[Level, Resources]]) -> None:
-        self.on_hosts = on_hosts
-        self.on_levels = on_levels
-        self.due_ms = self.end_ms = 0  # the end is later than that once the task has overrun
+    on_hosts: Parts
+    on_levels: Iterable[tuple[Level, Resources]]
+    due_ms: int
+    end_ms: int  # later than that once the task has overrun
 
 
 class Holds:
@@ -33,8 +33,8 @@ class Holds:
         self._seconds: list[int] = []  # a heap of those, and of some that have gone
 
     def hold(self, shape: Shape, parts: Parts, start_ms: int, time_limit_s: int | None) -> Hold:
-        hold = Hold(parts, self._on_levels(shape, parts) if shape.levels else ())
-        hold.due_ms = hold.end_ms = self._end_ms(start_ms, time_limit_s)
+        end_ms = self._end_ms(start_ms, time_limit_s)
+        hold = Hold(parts, self._on_levels(shape, parts) if shape.levels else (), end_ms, end_ms)
         self._count(hold, 1)
         return hold
 

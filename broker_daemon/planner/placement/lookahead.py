@@ -20,14 +20,13 @@ def candidates_in_order(cluster: Cluster, hosts: int, amounts: Resources) -> Can
     by_number = cluster.hosts.by_number
     if hosts.bit_count() <= max(_FEW_HOSTS, len(by_number) // 16) or CPUS not in amounts:
         return iter([(0, by_number[number]) for number in members(hosts)])
-    free_times = cluster.hosts.free_times(amounts[CPUS])
-    work = min(free_times.backlog, max(cluster.work_left, 1))
-    free_times.catch_up(work)
-    cluster.work_left -= work + len(by_number) // 50
-    if free_times.backlog:
+    free_times = cluster.hosts.free_times
+    cores = free_times.track(amounts[CPUS])
+    cluster.work_left -= free_times.catch_up(max(cluster.work_left, 0)) + len(by_number) // 25
+    if free_times.stale:
         cluster.work_left = min(cluster.work_left, -1)
         return None
-    in_order = ((bound_ms, by_number.get(number)) for bound_ms, number in free_times.in_order())
+    in_order = ((bound_ms, by_number.get(number)) for bound_ms, number in free_times.in_order(cores))
     return ((bound_ms, host) for bound_ms, host in in_order if host and hosts & host.bit)
 
 

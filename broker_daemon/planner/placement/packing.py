@@ -11,8 +11,9 @@ _KEPT_FOR_EACH_GPU = {CPUS: 1, MEMORY: 2048}  # with less than this left beside 
 
 
 def pick_host(cluster: Cluster, hosts: int, consumed: Resources) -> int:
-    if hosts.bit_count() == 1:
-        return hosts.bit_length() - 1
+    last = hosts.bit_length() - 1
+    if hosts == cluster.hosts.by_number[last].bit:
+        return last
     cluster.work_left -= 15
     return lowest(_tightest(cluster, hosts, consumed))
 
@@ -33,7 +34,7 @@ def pick_hosts(cluster: Cluster, hosts: int, consumed: Resources, best: Ranking,
 def _tightest(cluster: Cluster, hosts: int, consumed: Resources) -> int:
     if GPUS in consumed:
         hosts = cluster.hosts.free(GPUS).least(hosts)
-    elif with_gpus := hosts & cluster.hosts.free(GPUS).at_least(1):
+    elif GPUS in cluster.hosts.totals and (with_gpus := hosts & cluster.hosts.free(GPUS).at_least(1)):
         hosts = without(hosts, with_gpus) or _sparing_gpus(cluster, hosts, consumed) or hosts
     if busy := hosts & cluster.hosts.busy:
         return cluster.hosts.free(CPUS).least(busy)

@@ -31,6 +31,9 @@ class Pacing:
     def carry_on(self) -> None:
         """Start a pass if one is due, and run it until it ends or the budget does."""
         cluster, now_ms = self._cluster, self._cluster.now_ms
+        if not self._queue.jobs and self._pass is None:
+            self.has_news, self.wake_ms, self._openings_seen = False, None, cluster.openings
+            return
         if self.wake_ms is not None and now_ms >= self.wake_ms:
             self.wake_ms = None
             cluster.openings += 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from broker_daemon.model.needs import CPUS
+from broker_daemon.model.needs import CPUS, MEMORY
 from broker_daemon.planner.capacity.cluster import Cluster
 from broker_daemon.planner.capacity.competition import Competition, may_plan
 from broker_daemon.planner.capacity.limits import Level, Scope
@@ -13,10 +13,16 @@ from broker_daemon.planner.placement.earliest import earliest
 from broker_daemon.planner.placement.fitting import can_run, least_on_a_host, level_in_the_way, place_now
 from broker_daemon.planner.placement.shapes import Placement, Shape
 from broker_daemon.planner.queueing.plans import Plans
-from broker_daemon.planner.queueing.queue import FEW_LANES, Key, Lane, Queue, Turns, entry_of, sorted_entries
+from broker_daemon.planner.queueing.queue import FEW_LANES, Key, Lane, Queue, entry_of, sorted_entries
+from broker_daemon.planner.queueing.turns import Turns
 from broker_daemon.planner.steps import Steps
 
 Start = Callable[[Waiting, Shape, Placement], None]
+
+
+def _any_key(job: Waiting, now_ms: int) -> float:
+    """For a lane that has no other to be compared with."""
+    return 0.0
 
 
 class PassRunner:
@@ -63,7 +69,7 @@ class PassRunner:
     def _start_in_order(self) -> Steps[bool]:
         """Returns whether jobs are left that might be backfilled."""
         cluster, key = self.cluster, self.order.key
-        turns, blocked_tasks = Turns(self.queue, self.queue.ranked), dict[Lane, int]()
+        turns, blocked_tasks = Turns(self.queue.ranked, self.queue.ranked_counts()), dict[Lane, int]()
         while self._most_free:
             if self._plannable is None and len(self.blocked) >= cluster.settings.planned_starts:
                 self._keep_plannable((yield from self.queue.competitions()))
@@ -122,12 +128,19 @@ class PassRunner:
         hopeful = [
             lane
             for _, _, _, lane in self.queue.ranked
-            if lane.free_cores_needed <= most_free and lane.failed_at != openings
+            if lane.cores_needed <= most_free and lane.failed_at != openings
         ]
         cluster.work_left -= len(self.queue.ranked) // 10
+        if len(hopeful) > FEW_LANES:  # on a full site, the cores that are left mostly lack memory
+            most_mb = {
+                cores: cluster.hosts.most_memory_beside(cores)
+                for cores in {lane.cores_needed for lane in hopeful}
+            }
+            hopeful = [lane for lane in hopeful if lane.memory_needed <= most_mb[lane.cores_needed]]
         if not hopeful:
             return
-        turns = Turns(self.queue, (yield from sorted_entries(cluster, hopeful, key)))
+        entries = yield from sorted_entries(cluster, hopeful, key)
+        turns = Turns(entries, self.queue.counts_of(entries))
         while self._most_free and (lane := turns.take()):
             if lane.head and self._is_hopeful(lane) and (placement := (yield from self._place(lane))):
                 self._start(lane, placement, turns, key)
@@ -151,8 +164,9 @@ class PassRunner:
         """A quick test that most lanes fail on a full site."""
         if lane.least is None:
             lane.least = least_on_a_host(self.cluster, lane.shape)
-            lane.free_cores_needed = dict(lane.least).get(CPUS, 0)
-        if lane.free_cores_needed > self._most_free:
+            least = dict(lane.least)
+            lane.cores_needed, lane.memory_needed = least.get(CPUS, 0), least.get(MEMORY, 0)
+        if lane.cores_needed > self._most_free:
             return False
         return lane.shape.alternatives[0].duration_ms < self._no_room.get(lane.least, NEVER)
 
@@ -229,4 +243,6 @@ class PassRunner:
         self._count_free()
         cluster.work_left -= 15 + 10 * len(placement.parts)
         if lane.head and self._most_free:
+            if len(self.queue.ranked) == 1:
+                key = _any_key
             turns.put_back(entry_of(lane, lane.head, key, cluster.now_ms))

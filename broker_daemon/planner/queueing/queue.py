@@ -2,8 +2,7 @@
 
 import heapq
 from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from operator import attrgetter
 
@@ -22,6 +21,7 @@ RUN_LENGTH = 2000  # lanes sorted without a pause
 _job_id = attrgetter("job_id")
 LaneKey = tuple[Needs, str, tuple[str, ...], int, bool]
 Entry = tuple[int, float, int, "Lane"]  # sorts by an admin's priority, the order's key, the job id
+LaneCounts = dict[str, dict[int, int]]  # by owner and then by priority, but for lanes that an admin moved
 Key = Callable[[Waiting, int], float]
 
 
@@ -29,7 +29,7 @@ class Lane:
     """Jobs of one user that are alike to the planner. They start in the order of their ids."""
 
     __slots__ = (
-        *("_first", "_jobs", "competition", "entry", "failed_at", "free_cores_needed"),
+        *("_first", "_jobs", "competition", "entry", "failed_at", "cores_needed", "memory_needed"),
         *("head", "key", "least", "owner", "priority", "shape", "tier"),
     )
 
@@ -44,9 +44,9 @@ class Lane:
         self._first = 0  # taking jobs off the front of a long list one at a time would be slow
         self.entry: Entry | None = None
         self.failed_at = -1  # the cluster's count of openings when the lane last did not fit
-        # What some host must have free, once that is worked out, and the cores among it.
+        # What some host must have free, once that is worked out, and the cores and memory among it.
         self.least: tuple[tuple[str, int], ...] | None = None
-        self.free_cores_needed = 0
+        self.cores_needed = self.memory_needed = 0
         self.competition: Competition | None = None
 
     def __lt__(self, other: "Lane") -> bool:
@@ -98,7 +98,8 @@ class Queue:
         self.lanes: dict[LaneKey, Lane] = {}
         self.ranked: list[Entry] = []
         self.changed: dict[Lane, None] = {}  # since they were ranked
-        self.with_priorities: Counter[str] = Counter()  # lanes that have one, by owner
+        self._with_priority = 0  # lanes
+        self._counts: LaneCounts | None = None  # of `ranked`, once they have been asked for
         self.cores = 0  # that all the waiting tasks ask for
         self._ranked_ms = 0
         self._version = -1
@@ -106,13 +107,11 @@ class Queue:
     def add(self, job: Waiting, shape: Shape) -> None:
         self.jobs[job.job_id] = job
         self.cores += job.count * job.cores
-        key = lane_key(job)
-        if lane := self.lanes.get(key):
+        if lane := self.lanes.get(key := lane_key(job)):
             lane.add(job)
         else:
             lane = self.lanes[key] = Lane(key, shape, job)
-            if lane.priority:
-                self.with_priorities[lane.owner] += 1
+            self._with_priority += bool(lane.priority)
         if lane.head is job:
             self.changed[lane] = None
 
@@ -126,10 +125,7 @@ class Queue:
             del self.lanes[lane.key]
             if lane.entry is None:
                 del self.changed[lane]
-            if lane.priority:
-                self.with_priorities[lane.owner] -= 1
-                if not self.with_priorities[lane.owner]:
-                    del self.with_priorities[lane.owner]
+            self._with_priority -= bool(lane.priority)
 
     def take(self, lane: Lane, job: Waiting) -> None:
         """One task of the job starts."""
@@ -143,13 +139,14 @@ class Queue:
         if self._version != cluster.version:
             self._version = cluster.version
             for lane in self.lanes.values():
-                lane.least, lane.free_cores_needed, lane.competition = None, 0, None
+                lane.least, lane.cores_needed, lane.memory_needed, lane.competition = None, 0, 0, None
         changed, self.changed = self.changed, {}
         if self._is_stale() or len(changed) > max(len(self.lanes) // 8, 4):
             self._ranked_ms = cluster.now_ms
             for lane in changed:
                 lane.entry = lane.entry if lane.head else None  # or only a full collection would free it
             self.ranked = yield from sorted_entries(cluster, list(self.lanes.values()), key, remember=True)
+            self._counts = None
             return
         for lane in changed:
             if lane.entry:
@@ -157,12 +154,29 @@ class Queue:
                 while self.ranked[index] is not lane.entry:
                     index += 1
                 del self.ranked[index]
+            if self._counts is not None:
+                _count(self._counts, lane, bool(lane.head) - bool(lane.entry))
             lane.entry = entry_of(lane, lane.head, key, cluster.now_ms) if lane.head else None
             if lane.entry:
                 insort(self.ranked, lane.entry)
             cluster.work_left -= 5 + len(self.ranked) // 2000
             if cluster.work_left < 0:
                 yield
+
+    def counts_of(self, entries: list[Entry]) -> LaneCounts | None:
+        """None if no job has a priority."""
+        if not self._with_priority:
+            return None
+        counts: LaneCounts = {}
+        for _, _, _, lane in entries:
+            _count(counts, lane, 1)
+        self._cluster.work_left -= len(entries) // 3
+        return counts
+
+    def ranked_counts(self) -> LaneCounts | None:
+        if self._counts is None or not self._with_priority:
+            self._counts = self.counts_of(self.ranked)
+        return self._counts
 
     def competitions(self) -> Steps[set[Competition]]:
         """Of the ranked lanes."""
@@ -184,6 +198,13 @@ class Queue:
             return False
         age_ms = abs(self._cluster.now_ms - self._ranked_ms)
         return len(self.lanes) <= FEW_LANES or age_ms * _LANES_SORTED_PER_MS >= len(self.lanes)
+
+
+def _count(counts: LaneCounts, lane: Lane, change: int) -> None:
+    if change and not lane.tier:
+        by_priority = counts.setdefault(lane.owner, {})
+        if count := by_priority.pop(lane.priority, 0) + change:
+            by_priority[lane.priority] = count
 
 
 def entry_of(lane: Lane, job: Waiting, key: Key, now_ms: int) -> Entry:
@@ -217,78 +238,3 @@ def sorted_entries(
         if cluster.work_left < 0:
             yield
     return entries
-
-
-def jobs_in_order(queue: Queue, key: Key, now_ms: int) -> Iterator[tuple[Waiting, Lane]]:
-    """The jobs as they would get their turns, going by the last ranking."""
-    turns, remaining = Turns(queue, queue.ranked), dict[Lane, Iterator[Waiting]]()
-    following: dict[Lane, Waiting | None] = {}
-    while lane := turns.take():
-        jobs = remaining.setdefault(lane, iter(lane))
-        if job := following.get(lane) or next(jobs, None):
-            yield job, lane
-            following[lane] = after = next(jobs, None)
-            if after:
-                turns.put_back(entry_of(lane, after, key, now_ms))
-
-
-class Turns:
-    """Hands out lanes in order. A lane has one turn, unless it is put back for its next job.
-
-    A lane waits until its owner's lanes of higher priority have had theirs. So a priority
-    can only move a user's own jobs back, and never gains anything against other users.
-    """
-
-    def __init__(self, queue: Queue, entries: list[Entry]) -> None:
-        self._entries = entries
-        self._next = 0
-        self._put_back: list[Entry] = []  # a heap
-        self._current: Lane | None = None
-        self._unserved: Counter[tuple[str, int]] | None = None  # lanes, by owner and priority
-        if queue.with_priorities:
-            self._track(lane for _, _, _, lane in entries if lane.owner in queue.with_priorities)
-
-    def take(self) -> Lane | None:
-        if self._unserved is None:
-            entry = self._pop()
-            return entry[3] if entry else None
-        if self._current:
-            self._served(self._current)
-        while entry := self._pop():
-            lane = entry[3]
-            if lane.tier or lane.owner not in self._priorities:
-                self._current = None
-                return lane
-            if lane.priority == self._priorities[lane.owner][-1]:
-                self._current = lane
-                return lane
-            self._deferred.setdefault((lane.owner, lane.priority), []).append(entry)
-        self._current = None
-        return None
-
-    def put_back(self, entry: Entry) -> None:
-        self._current = None
-        heapq.heappush(self._put_back, entry)
-
-    def _pop(self) -> Entry | None:
-        entries, put_back = self._entries, self._put_back
-        if self._next < len(entries) and not (put_back and put_back[0] < entries[self._next]):
-            self._next += 1
-            return entries[self._next - 1]
-        return heapq.heappop(put_back) if put_back else None
-
-    def _track(self, lanes: Iterable[Lane]) -> None:
-        self._unserved = Counter((lane.owner, lane.priority) for lane in lanes if not lane.tier)
-        self._deferred: dict[tuple[str, int], list[Entry]] = {}
-        self._priorities: dict[str, list[int]] = {}  # that have unserved lanes, rising
-        for owner, priority in sorted(self._unserved):
-            self._priorities.setdefault(owner, []).append(priority)
-
-    def _served(self, lane: Lane) -> None:
-        assert self._unserved is not None
-        self._unserved[lane.owner, lane.priority] -= 1
-        if not self._unserved[lane.owner, lane.priority]:
-            priorities = self._priorities[lane.owner]
-            priorities.pop()
-            for entry in self._deferred.pop((lane.owner, priorities[-1]), ()) if priorities else ():
-                heapq.heappush(self._put_back, entry)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from broker_daemon.model.errors import BrokerError, Code
@@ -28,14 +28,14 @@ def periods_of(definition: Definition) -> Iterator[Period]:
         yield Period(0, definition.arrival_ms, definition.deadline_ms)
         return
     days, zone = DAYS_BETWEEN[definition.repeat], definition.zone
-    for occurrence in count():
-        arrival_ms = days_later(definition.arrival_ms, occurrence * days, zone)
+    arrivals = (days_later(definition.arrival_ms, occurrence * days, zone) for occurrence in count())
+    for occurrence, (arrival_ms, next_ms) in enumerate(pairwise(arrivals)):
         if arrival_ms >= (definition.until_ms or 0):
             return
-        deadline_ms = days_later(definition.deadline_ms, occurrence * days, zone)
         if definition.is_fixed:  # it keeps its length on the night when the clocks change
             deadline_ms = arrival_ms + definition.deadline_ms - definition.arrival_ms
-        next_ms = days_later(definition.arrival_ms, (occurrence + 1) * days, zone)
+        else:
+            deadline_ms = days_later(definition.deadline_ms, occurrence * days, zone)
         yield Period(occurrence, arrival_ms, min(deadline_ms, next_ms))
 
 

@@ -36,17 +36,16 @@ class ReservingPlanner(Planner):
         super().__init__(settings, order, matcher)
         self.schedule = Schedule(self._cluster)
         self.registry = Registry(self.schedule, self._holds, rules, self._settled)
-        self.desk = self.registry
         self.reserved_jobs = ReservedJobs(self.schedule, self._holds, self.registry.live, window_order)
 
-    def set_host(self, number: int, name: str, capacity: Resources, is_open: bool, _: int = 0) -> None:
+    def set_host(self, number: int, name: str, capacity: Resources, is_open: bool) -> None:
         cluster, host = self._cluster, self._cluster.hosts.by_number.get(number)
         version, kind = cluster.version, host and host.kind
         super().set_host(number, name, capacity, is_open)
         if cluster.version != version:
             self.registry.repairs.notice_host(name, is_resized=host is not None and host.kind != kind)
 
-    def remove_host(self, number: int, _: int = 0) -> None:
+    def remove_host(self, number: int) -> None:
         if host := self._cluster.hosts.by_number.get(number):
             self.registry.repairs.give_up_host(host.name)
         super().remove_host(number)
@@ -112,7 +111,7 @@ class ReservingPlanner(Planner):
         else:
             self.reserved_jobs.release(booking, now_ms)
 
-    def set_limit(self, booking: Booking, time_limit_s: int | None, _: int = 0) -> None:
+    def set_limit(self, booking: Booking, time_limit_s: int | None) -> None:
         if booking.needs.reservation is None:
             super().set_limit(booking, time_limit_s)
         else:

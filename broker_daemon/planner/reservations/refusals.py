@@ -5,11 +5,11 @@ from bisect import bisect_left
 from broker_daemon.model.bitsets import union, without
 from broker_daemon.model.needs import CPUS, MEMORY, Grant
 from broker_daemon.model.reservations import STEP_MS
-from broker_daemon.model.spelling import counted
+from broker_daemon.model.spelling import counted, listed
 from broker_daemon.model.units import format_duration
 from broker_daemon.model.zones import format_moment
 from broker_daemon.planner.capacity.cluster import Cluster
-from broker_daemon.planner.explaining.amounts import amount_of, listed, number_of
+from broker_daemon.planner.explaining.amounts import amount_of, number_of
 from broker_daemon.planner.explaining.reasons import host_names
 from broker_daemon.planner.explaining.refusals import asked_of_host
 from broker_daemon.planner.reservations.arranging import Period

@@ -26,14 +26,12 @@ class Floods:
         self._cpus = 0  # held by the flooders
         self._credit = 0  # cores that the bulk owners have started, less what guests have spent
 
-    def count(self, owner: str, waiting_tasks: int) -> None:
-        if waiting_tasks > FLOOD_TASKS:
-            self.bulk_owners.add(owner)
-        elif owner in self.bulk_owners:
-            self.bulk_owners.remove(owner)
-            if not self.bulk_owners:
-                self._flooders, self._outweighing = set(), set()
-                self._cpus = self._credit = self.peak_cpu_s = 0
+    def toggle(self, owner: str) -> None:
+        """The owner's waiting tasks have risen above `FLOOD_TASKS`, or fallen back."""
+        self.bulk_owners ^= {owner}
+        if not self.bulk_owners:
+            self._flooders, self._outweighing = set(), set()
+            self._cpus = self._credit = self.peak_cpu_s = 0
 
     def is_stale(self, waiting_users: int, now_ms: int) -> bool:
         """Finding the flooders looks at every waiting user, so with many it is done less often."""
@@ -51,7 +49,8 @@ class Floods:
         if owner in self._flooders:
             self._cpus += cpus
         if owner in self.bulk_owners:
-            self._credit = min(self._credit + max(cpus, 0), FLOOD_CORES_PER_GUEST_CORE * site_cpus)
+            credit, most = self._credit + (cpus if cpus > 0 else 0), FLOOD_CORES_PER_GUEST_CORE * site_cpus
+            self._credit = credit if credit < most else most
         elif self._credit and self._users.cpus_held(owner) == cpus:
             self._credit = max(0, self._credit - FLOOD_CORES_PER_GUEST_CORE * cpus)
 

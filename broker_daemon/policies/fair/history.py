@@ -1,8 +1,8 @@
 """What the default order learns from the past: how long jobs run, and how long queues get."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec import Struct
 
@@ -33,32 +33,31 @@ def named_limit_s(needs: Needs) -> int | None:
 
 
 def limit_of(needs: Needs) -> int:
-    return named_limit_s(needs) or ENDLESS_S
+    return (named_limit_s(needs) if needs.resources else needs.time_limit_s) or ENDLESS_S
 
 
 class Guesses:
     """Run times, as geometric means in which each run counts about as much as all before it."""
 
     def __init__(self, habits: Iterable[Habit] = ()) -> None:
-        self._log_runs = OrderedDict(habits)
+        self._log_runs = dict(habits)  # the least recently used first
 
-    def guess_s(self, owner: str, needs: Needs) -> float:
-        limit_s, log_runs = limit_of(needs), self._log_runs
-        log_limit = math.log(limit_s)
+    def guess_s(self, owner: str, limit_s: int, cpus: int) -> float:
+        log_limit, log_runs = math.log(limit_s), self._log_runs
         any_size = log_runs.get((owner, limit_s, 0), log_limit)
-        guess = log_runs.get((owner, limit_s, needs.cpus), any_size)
+        guess = log_runs.get((owner, limit_s, cpus), any_size)
         guess += OTHER_SIZES_WEIGHT * (any_size - guess)
         guess += OTHER_JOBS_WEIGHT * (min(log_runs.get((owner, 0, 0), guess), log_limit) - guess)
         return min(limit_s, math.exp(guess))
 
-    def learn(self, owner: str, needs: Needs, run_s: float) -> None:
-        limit_s, newest = limit_of(needs), math.log(max(run_s, SHORTEST_RUN_S))
-        for kind in (owner, limit_s, needs.cpus), (owner, limit_s, 0), (owner, 0, 0):
-            before = self._log_runs.pop(kind, newest)
+    def learn(self, owner: str, limit_s: int, cpus: int, run_s: float) -> None:
+        log_runs, newest = self._log_runs, math.log(run_s if run_s > SHORTEST_RUN_S else SHORTEST_RUN_S)
+        for kind in (owner, limit_s, cpus), (owner, limit_s, 0), (owner, 0, 0):
+            before = log_runs.pop(kind, newest)
             weight = LONGER_RUN_WEIGHT if newest > before else SHORTER_RUN_WEIGHT
-            self._log_runs[kind] = before + weight * (newest - before)
-        while len(self._log_runs) > MAX_HABITS:
-            self._log_runs.popitem(last=False)
+            log_runs[kind] = before + weight * (newest - before)
+        if len(log_runs) > MAX_HABITS:
+            self._log_runs = dict(islice(log_runs.items(), MAX_HABITS // 10, None))
 
     def habits(self) -> list[Habit]:
         return list(self._log_runs.items())
@@ -77,8 +76,8 @@ class Backlog(Struct):
     typical_run_s: float = LONGEST_GRACE_S  # their mean, by the work that each did
     at_ms: int = 0
 
-    def learn(self, cpus: int, needs: Needs, run_s: float) -> None:
-        self.asked_cpu_s += cpus * limit_of(needs)
+    def learn(self, cpus: int, limit_s: int, run_s: float) -> None:
+        self.asked_cpu_s += cpus * limit_s
         self.used_cpu_s += cpus * run_s
         self.typical_run_s += (run_s - self.typical_run_s) * cpus * run_s / self.used_cpu_s
 

@@ -12,9 +12,9 @@ from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.needs import CPUS, GPUS, Needs, Resources
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.jobs import Booking, Waiting
-from broker_daemon.policies.fair.floods import Floods
+from broker_daemon.policies.fair.floods import FLOOD_TASKS, Floods
 from broker_daemon.policies.fair.history import Backlog, Guesses, Habit, limit_of, named_limit_s
-from broker_daemon.policies.fair.shares import Accounts, FairShare, Holding, factor_for
+from broker_daemon.policies.fair.shares import Accounts, FairShare, factor_for, holding_of, size_of
 from broker_daemon.protocol.shares import Shares
 
 # A key is one of these ranks, plus a fraction that orders the jobs within it.
@@ -77,7 +77,7 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         self._claimants: dict[str, _Claimant] = {}
         self._floods = Floods(self._shares.users)
         self._asked_cpu_s = 0  # by all that waits
-        self._held = Holding()
+        self._held_cpus = self._held_gpus = 0
         self._running: dict[tuple[str, Needs], int] = {}  # tasks, by owner and request
         self._cpus = self._gpus = 0
         self._patience_s = 0.0
@@ -94,13 +94,13 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         claimant, guess_s = self._standing(job, now_ms)
         wait_s = (now_ms - job.submitted_ms) / 1000 if now_ms > job.submitted_ms else 0.0
         fits = (
-            job.cores <= self._cpus - self._held.cpus
-            and job.needs.gpus <= self._gpus - self._held.gpus
+            job.cores <= self._cpus - self._held_cpus
+            and job.needs.gpus <= self._gpus - self._held_gpus
             and named_limit_s(job.needs) is not None  # or the job that it passes could wait for ever
         )
         floods = self._floods
         if job.owner in floods.bulk_owners:
-            if wait_s <= self._flood_late_s and floods.must_yield(job.owner, self._held.cpus, self._cpus):
+            if wait_s <= self._flood_late_s and floods.must_yield(job.owner, self._held_cpus, self._cpus):
                 return YIELDING + 1 - claimant.factor / 2
         elif floods.bulk_owners and floods.is_guest(job.owner, job.cores):
             return GUEST + 1 - claimant.factor / 2
@@ -121,23 +121,24 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         if now_ms != self._surveyed_ms:
             self._survey(now_ms)
         claimant, guess_s = self._standing(job, now_ms)
-        yields = self._floods.must_yield(job.owner, self._held.cpus, self._cpus)
+        yields = self._floods.must_yield(job.owner, self._held_cpus, self._cpus)
         patiences = max(now_ms - job.submitted_ms, 0) / 1000 / self._patience_s
         worth = math.sqrt(job.cores) * (1 + BACKFILL_WAIT_BONUS * patiences)
         return yields + 1 / (2 + worth * claimant.factor / guess_s)
 
     def resized(self, capacity: Resources, now_ms: int) -> None:
-        self._shares.users.capacity = self._shares.groups.capacity = dict(capacity)
+        self._shares.users.site = self._shares.groups.site = size_of(capacity)
         self._cpus, self._gpus = capacity.get(CPUS, 0), capacity.get(GPUS, 0)
         self._surveyed_ms = None
 
     def queued(self, job: Waiting, change: int) -> None:
-        claimant = self._claimants.get(job.owner) or self._claimants.setdefault(
-            job.owner, _Claimant(job.groups)
-        )
+        claimant = self._claimants.get(job.owner)
+        if claimant is None:
+            claimant = self._claimants[job.owner] = _Claimant(job.groups)
         claimant.tasks += change
         self._asked_cpu_s += change * job.cores * limit_of(job.needs)
-        self._floods.count(job.owner, claimant.tasks)
+        if (claimant.tasks > FLOOD_TASKS) != (job.owner in self._floods.bulk_owners):
+            self._floods.toggle(job.owner)
         if not claimant.tasks:
             del self._claimants[job.owner]
         if change > 0:
@@ -147,14 +148,16 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         self._charge(booking, +1, now_ms)
         if claimant := self._claimants.get(booking.owner):
             claimant.guesses_s.pop(booking.needs, None)
+            claimant.stale_ms = 0
 
     def ended(self, booking: Booking, now_ms: int) -> None:
-        held_cpus, run_s = self._held.cpus, max(0, now_ms - booking.start_ms) / 1000
-        self._charge(booking, -1, now_ms)
-        self._guesses.learn(booking.owner, booking.needs, run_s)
-        self._backlog.learn(held_cpus - self._held.cpus, booking.needs, run_s)
+        cpus, limit_s = self._charge(booking, -1, now_ms), limit_of(booking.needs)
+        run_s = (now_ms - booking.start_ms) / 1000 if now_ms > booking.start_ms else 0.0
+        self._guesses.learn(booking.owner, limit_s, booking.needs.cpus, run_s)
+        self._backlog.learn(cpus, limit_s, run_s)
         if claimant := self._claimants.get(booking.owner):
             claimant.guesses_s.clear()
+            claimant.stale_ms = 0
 
     def shares(self, now_ms: int) -> Shares:
         users, groups = self._shares
@@ -173,16 +176,17 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
         self._guesses = Guesses(memory.habits)
         self._backlog = memory.backlog
 
-    def _charge(self, booking: Booking, sign: int, now_ms: int) -> None:
-        held_cpus = self._held.cpus
-        self._held.add(booking, sign)
-        self._shares.charge(booking, sign, now_ms)
-        self._floods.charge(booking.owner, self._held.cpus - held_cpus, self._cpus)
-        kind = booking.owner, booking.needs
+    def _charge(self, booking: Booking, sign: int, now_ms: int) -> int:
+        """Returns the task's cores."""
+        holding, kind = holding_of(booking), (booking.owner, booking.needs)
+        self._held_cpus += sign * holding.cpus
+        self._held_gpus += sign * holding.gpus
+        self._shares.charge(booking, holding, sign, now_ms)
+        if self._floods.bulk_owners:
+            self._floods.charge(booking.owner, sign * holding.cpus, self._cpus)
         if tasks := self._running.pop(kind, 0) + sign:
             self._running[kind] = tasks
-        if booking.owner in self._claimants:
-            self._claimants[booking.owner].stale_ms = 0
+        return holding.cpus
 
     def _standing(self, job: Waiting, now_ms: int) -> tuple[_Claimant, float]:
         claimant = self._claimants.get(job.owner) or _Claimant(job.groups)  # a dry run is not queued
@@ -191,7 +195,7 @@ class FairOrder(Struct, forbid_unknown_fields=True, dict=True):
             claimant.stale_ms = now_ms + FACTOR_LIFE_MS
         guess_s = claimant.guesses_s.get(job.needs)
         if guess_s is None:
-            guess_s = self._guesses.guess_s(job.owner, job.needs)
+            guess_s = self._guesses.guess_s(job.owner, limit_of(job.needs), job.needs.cpus)
             if (job.owner, job.needs) in self._running:
                 guess_s *= LIKE_JOB_RUNS_FACTOR
             if len(claimant.guesses_s) > 2 * claimant.tasks:

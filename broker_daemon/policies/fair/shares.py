@@ -1,5 +1,6 @@
 """Fair share: how much of the site each user and group has lately held."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,9 @@ NEGLIGIBLE_USAGE = 1e-6
 FEWEST_ACCOUNTS_TO_SWEEP = 1000
 
 
+Size = tuple[float, float, float]  # cores, memory and GPUs; infinite where the site has none
+
+
 class Holding(Struct, gc=False):
     tasks: int = 0
     cpus: int = 0
@@ -23,23 +27,32 @@ class Holding(Struct, gc=False):
     gpus: int = 0
     cost: float = 0.0  # of the matches: their cores, unless a host's `SlotWeight` says otherwise
 
-    def add(self, booking: Booking, sign: int) -> None:
+    def add(self, other: "Holding", sign: int) -> None:
         self.tasks += sign
-        self.cost = self.cost + sign * booking.weight if self.tasks else 0.0  # rounding must not linger
-        for grant in booking.grants:
-            self.cpus += sign * grant.resources.get(CPUS, 0)
-            self.memory_mb += sign * grant.resources.get(MEMORY, 0)
-            self.gpus += sign * grant.resources.get(GPUS, 0)
+        self.cpus += sign * other.cpus
+        self.memory_mb += sign * other.memory_mb
+        self.gpus += sign * other.gpus
+        self.cost = self.cost + sign * other.cost if self.tasks else 0.0  # rounding must not linger
 
-    def part_of(self, capacity: Resources) -> float:
+    def part_of(self, site: Size) -> float:
         """Of the site's cores, memory and GPUs, the largest part. The match cost counts as cores."""
-        if not self.tasks:
-            return 0.0
-        part = 0.0
-        for resource, held in (CPUS, max(self.cpus, self.cost)), (MEMORY, self.memory_mb), (GPUS, self.gpus):
-            if held and (total := capacity.get(resource)):
-                part = max(part, held / total)
-        return min(part, 1.0)
+        cpus, memory_mb, gpus = site
+        part = max(self.cpus / cpus, self.cost / cpus, self.memory_mb / memory_mb, self.gpus / gpus)
+        return part if part < 1 else 1.0
+
+
+def holding_of(booking: Booking) -> Holding:
+    cpus = memory_mb = gpus = 0
+    for grant in booking.grants:
+        cpus += grant.resources.get(CPUS, 0)
+        memory_mb += grant.resources.get(MEMORY, 0)
+        gpus += grant.resources.get(GPUS, 0)
+    return Holding(1, cpus, memory_mb, gpus, booking.weight)
+
+
+def size_of(capacity: Resources) -> Size:
+    cpus, memory_mb, gpus = (capacity.get(resource) or math.inf for resource in (CPUS, MEMORY, GPUS))
+    return cpus, memory_mb, gpus
 
 
 class Account(Holding, gc=False):
@@ -51,7 +64,7 @@ class Accounts:
     """The usage of users, or of groups. An account is dropped once it has decayed to nothing."""
 
     def __init__(self, half_life_s: int, shares: Mapping[str, float]) -> None:
-        self.capacity: Resources = {}
+        self.site = size_of({})
         self.shares = shares
         self._half_life_ms = half_life_s * 1000
         self._accounts: dict[str, Account] = {}
@@ -62,24 +75,23 @@ class Accounts:
         account = self._accounts.get(name)
         if account is None:
             return 0.0
-        part = self._settle(account, now_ms)
-        return (account.usage + HOLDING_WEIGHT * part) / self.shares.get(name, 1)
+        if now_ms > account.at_ms:
+            self._settle(account, now_ms)
+        return (account.usage + HOLDING_WEIGHT * account.part_of(self.site)) / self.shares.get(name, 1)
 
     def cpus_held(self, name: str) -> int:
         return self._accounts[name].cpus if name in self._accounts else 0
 
-    def charge(self, name: str, booking: Booking, sign: int, now_ms: int) -> None:
-        if name not in self._accounts:
-            if len(self._accounts) >= self._sweep_at:
-                self._accounts = self.current(now_ms)
-                self._sweep_at = max(FEWEST_ACCOUNTS_TO_SWEEP, 2 * len(self._accounts))
-            self._accounts[name] = Account(at_ms=now_ms)
-        self._settle(self._accounts[name], now_ms)
-        self._accounts[name].add(booking, sign)
+    def charge(self, name: str, holding: Holding, sign: int, now_ms: int) -> None:
+        account = self._accounts.get(name) or self._open(name, now_ms)
+        if now_ms > account.at_ms:
+            self._settle(account, now_ms)
+        account.add(holding, sign)
 
     def current(self, now_ms: int) -> dict[str, Account]:
         for account in self._accounts.values():
-            self._settle(account, now_ms)
+            if now_ms > account.at_ms:
+                self._settle(account, now_ms)
         return {
             name: each for name, each in self._accounts.items() if each.tasks or each.usage > NEGLIGIBLE_USAGE
         }
@@ -98,27 +110,29 @@ class Accounts:
                 name,
                 self.shares.get(name, 1),
                 account.usage,
-                account.part_of(self.capacity),
+                account.part_of(self.site),
                 factor_for(self.load(name, now_ms)),
             )
             for name, account in accounts.items()
         ]
         return sorted(shares, key=lambda share: (share.factor, share.name))
 
-    def _settle(self, account: Account, now_ms: int) -> float:
-        """Bring the usage up to date, and return the part that is held."""
-        part = account.part_of(self.capacity)
-        if now_ms > account.at_ms:
-            account.usage = part + (account.usage - part) * 0.5 ** (
-                (now_ms - account.at_ms) / self._half_life_ms
-            )
-            account.at_ms = now_ms
-        return part
+    def _open(self, name: str, now_ms: int) -> Account:
+        if len(self._accounts) >= self._sweep_at:
+            self._accounts = self.current(now_ms)
+            self._sweep_at = max(FEWEST_ACCOUNTS_TO_SWEEP, 2 * len(self._accounts))
+        account = self._accounts[name] = Account(at_ms=now_ms)
+        return account
+
+    def _settle(self, account: Account, now_ms: int) -> None:
+        """Bring the usage forward to a later time."""
+        part, kept = account.part_of(self.site), 0.5 ** ((now_ms - account.at_ms) / self._half_life_ms)
+        account.usage, account.at_ms = part + (account.usage - part) * kept, now_ms
 
 
 def factor_for(load: float) -> float:
     """1 for an idle user, and a half for one who has had the whole site on a single share."""
-    return float(0.5 ** min(load, HEAVIEST_LOAD))
+    return math.pow(0.5, load if load < HEAVIEST_LOAD else HEAVIEST_LOAD)
 
 
 class FairShare(NamedTuple):
@@ -132,10 +146,10 @@ class FairShare(NamedTuple):
             return own
         return (own / self.groups.shares.get(group, 1) + self.groups.load(group, now_ms)) / 2
 
-    def charge(self, booking: Booking, sign: int, now_ms: int) -> None:
-        self.users.charge(booking.owner, booking, sign, now_ms)
+    def charge(self, booking: Booking, holding: Holding, sign: int, now_ms: int) -> None:
+        self.users.charge(booking.owner, holding, sign, now_ms)
         if group := self._charged(booking.owner, booking.groups):
-            self.groups.charge(group, booking, sign, now_ms)
+            self.groups.charge(group, holding, sign, now_ms)
 
     def _charged(self, owner: str, groups: tuple[str, ...]) -> str | None:
         """Linux gives a user a group of their own name, which would only water down the user's shares."""
