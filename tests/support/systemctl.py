@@ -5,13 +5,15 @@ It honours ExecStart, User, StateDirectory and Type=notify, and none of the sand
 
 import os
 import pwd
-import select
 import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 
 def settings_of(unit):
@@ -19,17 +21,24 @@ def settings_of(unit):
     return dict(line.split("=", 1) for line in lines if "=" in line and not line.startswith("#"))
 
 
+def main_process(unit):
+    return psutil.Process(int(Path("/run", unit).read_text()))
+
+
 def stop(unit):
     """Only the main process is signalled, as with KillMode=process."""
-    with suppress(FileNotFoundError, ProcessLookupError):
-        process = os.pidfd_open(int(Path("/run", unit).read_text()))
-        signal.pidfd_send_signal(process, signal.SIGTERM)
-        if not select.select([process], [], [], 30)[0]:
-            sys.exit(f"{unit} did not stop")
+    with suppress(FileNotFoundError, psutil.NoSuchProcess):
+        process = main_process(unit)
+        process.terminate()
+        deadline = time.monotonic() + 30
+        while process.status() != psutil.STATUS_ZOMBIE:  # the machine's first process may never collect it
+            if time.monotonic() > deadline:
+                sys.exit(f"{unit} did not stop")
+            time.sleep(0.01)
 
 
 def reload(unit):
-    os.kill(int(Path("/run", unit).read_text()), signal.SIGHUP)
+    main_process(unit).send_signal(signal.SIGHUP)
 
 
 def start(unit):
