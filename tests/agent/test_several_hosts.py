@@ -6,14 +6,13 @@ import pwd
 import shlex
 import shutil
 import socket
-import subprocess
 import sys
 
 import pytest
 
 from tests.support.hosts import is_alive
 from tests.support.mosquitto import wait_until
-from tests.support.needs import need
+from tests.support.needs import need, need_our_python
 from tests.support.sites import BROKER, ClusterSite, unix_user
 
 pytestmark = pytest.mark.xdist_group("several hosts")
@@ -48,15 +47,6 @@ def client(site):
         yield client
 
 
-def need_our_python(site):
-    """These jobs run `broker`, which a user cannot if it is installed below another's home."""
-    try:
-        check = subprocess.run([sys.executable, "-P", "-c", "import broker_daemon"], user=site.user, cwd="/")
-    except PermissionError:
-        check = None
-    need(check and check.returncode == 0, "other users must be able to run this Python")
-
-
 def run_on_both(site, client, script):
     job = client.submit(
         ["sh", "-ec", script], directory=site.work, resources=BOTH_HOSTS, clean_environment=True
@@ -65,7 +55,7 @@ def run_on_both(site, client, script):
 
 
 def test_exec_runs_on_the_other_host_through_restarts_and_all_ends_with_the_job(site, client):
-    need_our_python(site)
+    need_our_python(site.user)
     remote = (
         "sleep 600 >/dev/null 2>&1 & echo $BROKER_HOST $(id -un) $!; until [ -e go ]; do sleep 0.02; done"
     )
@@ -123,7 +113,7 @@ def test_logs_reads_only_what_the_jobs_user_may(site, client):
 
 def test_mpirun_spans_two_agents_with_no_flags_and_no_ssh(site, client):
     need(shutil.which("mpirun"), "Open MPI is not installed")
-    need_our_python(site)
+    need_our_python(site.user)
     (site.work / "sum.py").write_text(MPI_PROGRAM)
     # Open MPI names its shared memory after the machine, and here two hosts are one machine.
     over_loopback = "export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo"

@@ -125,11 +125,11 @@ class RunningAttempt:
         try:
             self._notes_fd = launch.open_stream(start, "stderr", host) or stdout
             stdin = launch.open_stream(start, "stdin", host)
-            streams = enumerate((stdin, stdout, self._notes_fd))
-            actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in streams if fd is not None]
             if self._sandbox:
                 self._sandbox.enter()
-            self._pid = launch.spawn(command, self._environment, list(actions), own_session=False)
+            self._pid = launch.spawn(
+                command, self._environment, (stdin, stdout, self._notes_fd), launch.as_group
+            )
         finally:
             for fd in (stdin, stdout):
                 if fd is not None and fd != self._notes_fd:

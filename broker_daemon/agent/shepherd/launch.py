@@ -1,11 +1,14 @@
 """A job's files and folders, and starting its commands. All of it happens as the job's user."""
 
 import errno
+import fcntl
 import os
 import signal
-from collections.abc import Sequence
+import subprocess
+import termios
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
 import msgspec
 
@@ -19,10 +22,9 @@ from broker_daemon.protocol.agents import Start
 SCRIPT_NAME = ".broker-script"
 # Python ignores a few. Naming all spares the C library a system call for each, to ask.
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
-_OWN_SESSION: dict[str, Any] = {"setsid": True}
-_OWN_GROUP: dict[str, Any] = {"setpgroup": 0}
 
-FileActions = list[tuple[Any, ...]]
+Streams = tuple[int | None, int | None, int | None]  # stdin, stdout and stderr; none is the shepherd's own
+Starter = Callable[[bytes, list[bytes], Environment, Streams], int]
 
 
 def files_of(run: Run) -> dict[str, bytes]:
@@ -89,30 +91,44 @@ def command_of(run: Run, tmpdir: str) -> list[bytes]:
     return [*(interpreter or [b"/bin/sh"]), os.fsencode(f"{tmpdir}/{SCRIPT_NAME}"), *words]
 
 
-def spawn(
-    command: Sequence[bytes], environment: Environment, actions: FileActions, *, own_session: bool = True
-) -> int:
-    """Start the command in the current directory, leading a session or else a process group.
+def as_group(program: bytes, command: list[bytes], environment: Environment, streams: Streams) -> int:
+    """For a job. A session would cost a scheduling group in the kernel: a fifth of a short job's price."""
+    actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(streams) if fd is not None]
+    return os.posix_spawn(
+        program, command, environment, file_actions=actions, setsigdef=_ALL_SIGNALS, setpgroup=0
+    )
 
-    A session costs a scheduling group in the kernel, which is a fifth of the price of a short job.
-    """
+
+def as_session(program: bytes, command: list[bytes], environment: Environment, streams: Streams) -> int:
+    """For a step, with its terminal if it has one. In conda's Pythons `posix_spawn` cannot make a session."""
+    stdin, stdout, stderr = streams
+    has_terminal = stdin is not None and os.isatty(stdin)
+    process = subprocess.Popen(
+        command,
+        executable=program,
+        env=environment,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+        preexec_fn=partial(fcntl.ioctl, 0, termios.TIOCSCTTY, 0) if has_terminal else None,
+    )
+    process.returncode = 0  # or `subprocess` would reap it before the shepherd could
+    return process.pid
+
+
+def spawn(command: Sequence[bytes], environment: Environment, streams: Streams, start: Starter) -> int:
+    """Start the command in the current directory."""
     if not command or not command[0]:
         raise LaunchError("its command is empty")
     program = command[0] if b"/" in command[0] else _find_program(command[0], environment)
     try:
-        return os.posix_spawn(
-            program,
-            list(command),
-            environment,
-            file_actions=actions,
-            setsigdef=_ALL_SIGNALS,
-            **(_OWN_SESSION if own_session else _OWN_GROUP),
-        )
+        return start(program, list(command), environment, streams)
     except ValueError as error:
         raise LaunchError(f"cannot run {shown(program)}: {error}") from None
     except OSError as error:
         if error.errno == errno.ENOEXEC and _is_text(program):  # a script with no #! line, as a shell has it
-            return spawn([b"/bin/sh", program, *command[1:]], environment, actions, own_session=own_session)
+            return spawn([b"/bin/sh", program, *command[1:]], environment, streams, start)
         if error.errno == errno.ENOENT and os.path.exists(program):
             raise LaunchError(
                 f"cannot run {shown(program)}: its interpreter is missing, or its #! line ends in CRLF"

@@ -5,8 +5,8 @@ import os
 import select
 import signal
 import termios
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
 from broker_daemon.agent.channel import Poller
 from broker_daemon.agent.shepherd import launch
@@ -133,16 +133,15 @@ class Step:
         if request.directory:
             environment[b"PWD"] = os.path.join(job_environment[b"PWD"], from_wire(request.directory))
         launch.enter_directory(environment[b"PWD"])
-        spawn = partial(launch.spawn, [from_wire(word) for word in request.command], environment)
-        ours, theirs, actions = _make_terminal(request.terminal) if request.terminal else _make_pipes()
+        command = [from_wire(word) for word in request.command]
+        ours, theirs = _make_terminal(request.terminal) if request.terminal else _make_pipes()
         try:
-            self.pid = spawn(actions)
+            self.pid = launch.spawn(command, environment, theirs, launch.as_session)
         except BaseException:
-            theirs += ours
+            _close(ours)
             raise
         finally:
-            for fd in theirs:
-                os.close(fd)
+            _close(theirs)
         self._input = _Input(ours[0], poller)
         self._stdout = _Output(ours[1], poller)
         self._stderr = _Output(None if request.terminal else ours[2], poller)
@@ -180,23 +179,21 @@ class Step:
         self.send_signal(signal.SIGKILL)
 
 
-def _make_pipes() -> tuple[list[int], list[int], launch.FileActions]:
-    """Our ends, the step's, and how it comes by them."""
+def _make_pipes() -> tuple[list[int], launch.Streams]:
+    """Our ends, and the step's."""
     stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
     with suppress(OSError):
         fcntl.fcntl(stdout[0], fcntl.F_SETPIPE_SZ, 2**18)
-    theirs = [stdin[0], stdout[1], stderr[1]]
-    actions = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)]
-    return [stdin[1], stdout[0], stderr[0]], theirs, list(actions)
+    return [stdin[1], stdout[0], stderr[0]], (stdin[0], stdout[1], stderr[1])
 
 
-def _make_terminal(size: tuple[int, int]) -> tuple[list[int], list[int], launch.FileActions]:
+def _make_terminal(size: tuple[int, int]) -> tuple[list[int], launch.Streams]:
     ours, theirs = os.openpty()
     termios.tcsetwinsize(ours, size)
-    actions: launch.FileActions = [
-        # Opened by name in the new session, it becomes the controlling terminal.
-        (os.POSIX_SPAWN_OPEN, 0, os.ttyname(theirs), os.O_RDWR, 0),
-        (os.POSIX_SPAWN_DUP2, 0, 1),
-        (os.POSIX_SPAWN_DUP2, 0, 2),
-    ]
-    return [ours, os.dup(ours)], [theirs], actions
+    return [ours, os.dup(ours)], (theirs, theirs, theirs)
+
+
+def _close(fds: Iterable[int | None]) -> None:
+    for fd in set(fds):
+        if fd is not None:
+            os.close(fd)
