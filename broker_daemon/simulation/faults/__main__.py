@@ -7,11 +7,7 @@ from typing import Annotated
 
 import typer
 
-from broker_daemon.simulation.faults.runs import PLOTS, run_seed
-
-
-def failure_of(plot: str, seed: int) -> str | None:
-    return run_seed(seed, PLOTS[plot]).failure
+from broker_daemon.simulation.faults.runs import PLOTS, failure_of, run_seed
 
 
 def main(

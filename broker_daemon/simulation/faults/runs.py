@@ -101,6 +101,10 @@ def run_seed(seed: int, plot: Plot = PLOTS["site"]) -> Result:
     return Result(world, None)
 
 
+def failure_of(plot: str, seed: int) -> str | None:
+    return run_seed(seed, PLOTS[plot]).failure
+
+
 def _play(world: World, plot: Plot) -> None:
     world.sites += [plot.make_site(world, name) for name in plot.sites]
     for site in world.sites:
