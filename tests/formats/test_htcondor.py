@@ -148,4 +148,4 @@ def test_a_script_that_is_not_executable_is_still_run(offers, tmp_path):
         offers(f"executable = run.sh\narguments = {word}\nqueue") for word in ("a", "$(Cluster)")
     )
     assert (copied.script, copied.command) == ("#!/usr/bin/env bash\ntrue\n", ("a",))
-    assert f"exec /usr/bin/env bash {tmp_path}/run.sh" in in_place.command[-1]
+    assert in_place.command[5:8] == ("/usr/bin/env", "bash", f"{tmp_path}/run.sh")

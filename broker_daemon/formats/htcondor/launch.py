@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from codecs import BOM_UTF8
 from typing import NamedTuple
 
@@ -35,14 +34,25 @@ class Launch(NamedTuple):
         return CLUSTER in "".join((self.program, self.directory, *self.arguments, *self.variables.values()))
 
     def through_shell(self, interpreter: list[str]) -> "Launch":
-        """A task has no directory of its own, and no placeholders in its arguments, but a shell line can."""
+        """A task has no directory of its own, and no placeholders in its arguments, but a shell line can.
+
+        The line only puts its own arguments together, so the user's text is never read as code.
+        """
+        pieces: list[str] = []
+
+        def joined(word: str) -> str:
+            first = len(pieces) + 1
+            pieces.extend(word.split(CLUSTER))
+            return '"' + "${BROKER_JOB_ID}".join(f"${{{n}}}" for n in range(first, len(pieces) + 1)) + '"'
+
         settings = [f"{name}={value}" for name, value in self.variables.items()]
         words = [*(["env", *settings] if settings else []), *interpreter, self.program, *self.arguments]
-        line = f"exec {' '.join(map(_for_shell, words))}"
+        enter = "" if self.transfer else f"cd {joined(self.directory)} && "
+        line = f"{enter}exec {' '.join(map(joined, words))}"
         folder = _template(self.directory)
         return self._replace(
             program="/bin/sh",
-            arguments=("-c", line if self.transfer else f"cd {_for_shell(self.directory)} && {line}"),
+            arguments=("-c", line, "sh", *pieces),
             variables={},
             directory="/",
             stdout=os.path.join(folder, self.stdout),
@@ -108,10 +118,6 @@ def _first_line(path: str) -> bytes:
 
 def _template(path: str) -> str:
     return literal(path).replace(CLUSTER, "%{job}")
-
-
-def _for_shell(word: str) -> str:
-    return '"$BROKER_JOB_ID"'.join(map(shlex.quote, word.split(CLUSTER)))
 
 
 def _arguments(text: str) -> list[str]:
