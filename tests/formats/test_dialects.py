@@ -31,6 +31,10 @@ def test_blank_lines_above_the_interpreter_do_not_lose_it(read):
     assert "line 4" in warning
 
 
+def test_a_home_whose_name_is_not_utf8_is_only_a_path(offer_of, tmp_path):
+    assert offer_of("#SBATCH", "-D ~\0ff/x").directory == f"{tmp_path}/~\0ff/x"
+
+
 def test_a_submit_file_that_queues_nothing_is_refused(read):
     with pytest.raises(BrokerError, match="no `queue` statement"):
         read("executable = /bin/true\n")
