@@ -47,7 +47,7 @@ class Source(NamedTuple):
     def from_home(self, path: str) -> str:
         """A leading `~` would otherwise become a folder of that name."""
         home = self.environment.get("HOME") if path.partition("/")[0] == "~" else None
-        return home + path[1:] if home else to_wire(os.path.expanduser(from_wire(path)))
+        return home + path[1:] if home else to_wire(os.path.expanduser(os.fsdecode(from_wire(path))))
 
     def local(self, path: str) -> str:
         """A path that the file names, as this process can open it."""

@@ -85,7 +85,7 @@ def test_a_command_means_what_it_does_to_condor_submit(offers, line, expected, m
         ("container_image = x.sif", "container_image"),
         ("periodic_remove = JobStatus == 5", "periodic_remove"),
         ('transfer_output_remaps = "a"', "Write, for example"),
-        ("transfer_input_files = a, osdf://b", "is a URL"),
+        ("transfer_input_files = a, osdf://$(Cluster)", "'osdf://$(Cluster)' is a URL"),
         ("transfer_input_files = a\nshould_transfer_files = NO", "cannot go with"),
         ("should_transfer_files = maybe", "Write one of IF_NEEDED, YES, NO"),
         ("arguments = $$(Memory)", "$$()"),

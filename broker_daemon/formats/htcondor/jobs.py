@@ -59,7 +59,10 @@ def read(source: Source) -> Reading:
         if not equals:
             raise BrokerError(f"{quoted(argument)} is not NAME=VALUE, which is all that a submit file takes.")
         macros.define(name.strip(), value.strip(), "the command line")
-    groups = _groups(source, macros, warnings)
+    try:
+        groups = _groups(source, macros, warnings)
+    except BrokerError as error:  # it may quote a value that holds the stand-in for the job's id
+        raise BrokerError(str(error).replace(repr(CLUSTER)[1:-1], "$(Cluster)"), error.code) from None
     for name, setting in macros.settings.items():
         if name not in macros.used and not command_name(name):
             warnings.ignore(setting, "it is not a submit command, and nothing refers to it")
