@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from broker_daemon.protocol.envelope import Answer, Message, Problem
 
 MAX_PIECE_BYTES = 512 * 2**10
-MAX_STEPS = 200  # at once, of one job on one host
+MAX_STEPS = 1024  # at once, of one job on one host
 LONG_POLL_S = 1.5  # a call that waits for something is answered after this long at the latest
 
 Offset = Annotated[int, Meta(ge=0, le=2**62)]

@@ -218,3 +218,17 @@ async def test_a_repeated_call_has_no_second_effect_and_a_bad_one_is_refused(sit
                 await client.connection.call(CALL, JobCall(job, bad))
         assert (site.work / "once").read_text() == "ran\n" and (await client.show(job)).state == "running"
         await client.cancel(job)
+
+
+async def test_a_large_host_can_have_a_step_on_every_core_each_with_the_usual_file_limit(site):
+    async with site.async_client() as client:
+        job = await client.submit(["sleep", "600"], directory=site.work)
+        host = JobHost(through_daemon(client.connection), job)
+        for number in range(384):
+            start = calls.StartStep(f"s{number}", ("sh", "-c", "ulimit -Sn; cat"), ends_with_client=False)
+            await host.ask(start, Empty, start_s=20)
+        while not (output := await host.ask(calls.ReadStep("s383"), calls.StepOutput)).stdout:
+            pass
+        assert output.stdout == b"1024\n"
+        await client.cancel(job)
+        await client.wait(job)

@@ -3,12 +3,12 @@
 import errno
 import fcntl
 import os
+import resource
 import signal
 import subprocess
 import termios
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 
 import msgspec
 
@@ -99,10 +99,21 @@ def as_group(program: bytes, command: list[bytes], environment: Environment, str
     )
 
 
-def as_session(program: bytes, command: list[bytes], environment: Environment, streams: Streams) -> int:
+def as_session(
+    most_files: tuple[int, int],
+    program: bytes,
+    command: list[bytes],
+    environment: Environment,
+    streams: Streams,
+) -> int:
     """For a step, with its terminal if it has one. In conda's Pythons `posix_spawn` cannot make a session."""
     stdin, stdout, stderr = streams
-    has_terminal = stdin is not None and os.isatty(stdin)
+
+    def settle() -> None:
+        resource.setrlimit(resource.RLIMIT_NOFILE, most_files)
+        if os.isatty(0):
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
     process = subprocess.Popen(
         command,
         executable=program,
@@ -111,7 +122,7 @@ def as_session(program: bytes, command: list[bytes], environment: Environment, s
         stdout=stdout,
         stderr=stderr,
         start_new_session=True,
-        preexec_fn=partial(fcntl.ioctl, 0, termios.TIOCSCTTY, 0) if has_terminal else None,
+        preexec_fn=settle,
     )
     process.returncode = 0  # or `subprocess` would reap it before the shepherd could
     return process.pid

@@ -123,7 +123,14 @@ class _Input(_Stream):
 
 
 class Step:
-    def __init__(self, request: StartStep, job_environment: Environment, poller: Poller, now: float) -> None:
+    def __init__(
+        self,
+        request: StartStep,
+        job_environment: Environment,
+        start: launch.Starter,
+        poller: Poller,
+        now: float,
+    ) -> None:
         """Starts it, or raises LaunchError or OSError."""
         self.request = request
         self.heard_at = now
@@ -136,7 +143,7 @@ class Step:
         command = [from_wire(word) for word in request.command]
         ours, theirs = _make_terminal(request.terminal) if request.terminal else _make_pipes()
         try:
-            self.pid = launch.spawn(command, environment, theirs, launch.as_session)
+            self.pid = launch.spawn(command, environment, theirs, start)
         except BaseException:
             _close(ours)
             raise

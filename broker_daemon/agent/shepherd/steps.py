@@ -1,6 +1,7 @@
 """The steps of one attempt, and the calls about them."""
 
 import math
+import resource
 import signal
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from broker_daemon.agent.channel import Poller
 from broker_daemon.agent.shepherd.children import Children, OnExit
 from broker_daemon.agent.shepherd.environment import Environment
 from broker_daemon.agent.shepherd.failure import LaunchError
+from broker_daemon.agent.shepherd.launch import as_session
 from broker_daemon.agent.shepherd.step import Step
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.protocol import calls
@@ -44,6 +46,10 @@ class Steps:
         self._open: dict[str, Step] = {}
         self._past: dict[str, BrokerError] = {}  # so that a repeated start runs nothing twice
         self._waiting: list[_Waiting] = []
+        # Each step takes four of the shepherd's files, but must itself get the job's limit.
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files[1], most_files[1]))
+        self._starter = partial(as_session, most_files)
 
     @property
     def any_open(self) -> bool:
@@ -111,7 +117,9 @@ class Steps:
         if len(self._open) >= calls.MAX_STEPS:
             raise BrokerError(f"A job may run {calls.MAX_STEPS} steps at once on a host.", Code.TOO_LARGE)
         try:
-            step = self._open[request.step] = Step(request, self._environment, self._poller, now)
+            step = self._open[request.step] = Step(
+                request, self._environment, self._starter, self._poller, now
+            )
         except (LaunchError, OSError) as error:
             refusal = self._past[request.step] = BrokerError(f"Could not start: {error}.", Code.FAILED)
             if request.ends_job:
