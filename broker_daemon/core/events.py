@@ -1,6 +1,6 @@
 """What goes into a site's core, and what comes out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Turn:
     requests: Sequence[Request] = ()
     history: History = field(default_factory=History)
     reconnected: bool = False
+    waiting_logins: Container[Principal] = ()  # more of theirs has arrived, so they are not silent
 
 
 class Answered(NamedTuple):

@@ -1,5 +1,6 @@
 """What hosts report, and their silence. The rules are in `protocol.agents`."""
 
+from collections.abc import Container
 from itertools import islice
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from broker_daemon.core.roster import Host, Roster
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.jobs import Attempt, State, Stopping
 from broker_daemon.model.needs import Grant, Needs
-from broker_daemon.model.principals import Caller
+from broker_daemon.model.principals import Caller, Kind, Principal
 from broker_daemon.model.units import parse_duration_s
 from broker_daemon.planner.jobs import Booking
 from broker_daemon.planner.planner import Planner
@@ -67,12 +68,12 @@ class Reports:
         for host in self._roster.hosts.values():
             self._roster.orders(host).report_fully = True
 
-    def notice_silence(self) -> None:
+    def notice_silence(self, waiting: Container[Principal]) -> None:
         settings = self._state.settings
         lease_ms = 1000 * parse_duration_s(settings.jobs.lease)
         for host in self._roster.hosts.values():
             silence_ms = self._roster.silence_ms(host)
-            if silence_ms > 1000 * settings.silence_s:
+            if silence_ms > 1000 * settings.silence_s and Principal(Kind.HOST, host.name) not in waiting:
                 self._roster.set_contact(host, False, ": it is silent")
                 if host.tasks and silence_ms > lease_ms:
                     self._attempts.lose_overdue(host)

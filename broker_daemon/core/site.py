@@ -111,7 +111,7 @@ class Site:
             self.delegation.on_return()
         answers = [self._answer(request) for request in turn.requests]
         if abs(turn.now_ms - self._kept_house_ms) >= state.settings.housekeeping_ms:
-            self._keep_house()
+            self._keep_house(turn)
         return answers
 
     def end_turn(self, answers: list[Answered]) -> Effects:
@@ -124,11 +124,11 @@ class Site:
         state.changes, state.messages, state.notices = Changes(), [], []
         return effects
 
-    def _keep_house(self) -> None:
+    def _keep_house(self, turn: Turn) -> None:
         now_ms = self._kept_house_ms = self.state.now_ms
         self.ads.expire(now_ms)
         self._own_ads.renew(now_ms)
-        self._reports.notice_silence()
+        self._reports.notice_silence(turn.waiting_logins)
         self.delegation.keep_house(self.ads, now_ms)
         self._dependencies.settle(now_ms)
 

@@ -2,17 +2,17 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
 
 from broker_daemon.config.daemon import RequestLimits
+from broker_daemon.daemon.costs import BYTES_PER_UNIT, SCANNING, cost_of
 from broker_daemon.daemon.outbox import Address, Outbox
 from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Principal
-from broker_daemon.protocol import ads, agents, jobs, peers
 from broker_daemon.protocol.catalog import operation_named
 from broker_daemon.protocol.envelope import (
     BATCH,
@@ -24,18 +24,14 @@ from broker_daemon.protocol.envelope import (
 )
 from broker_daemon.protocol.topics import Origin, parse_origin
 
-# A turn ends after about this much work, so that no request waits long behind others.
-# One unit is a small request, or a few tens of microseconds.
+# A turn ends after about this many units of work, so that no request waits long behind others.
 TURN_BUDGET = 500
-_BYTES_PER_UNIT = 4096
 _FAIR_SLICE = 25
-_SMALL = {jobs.OFFER, ads.UPDATE, ads.MERGE, agents.REPORT, agents.CALL_RESULT, peers.ASK, peers.TELL}
-_MEDIUM = {jobs.UPDATE, agents.CALL, peers.CALL_GRANTED}
-_BY_ID = {jobs.WAIT, jobs.SHOW_JOB}
-_BYTES_PER_ID = 16
-_SCANNING = 200  # any other request may have to look at every job, host or ad
 MAX_TOTAL_BYTES = 512 * 2**20
-MAX_WAITING_COST = 2500 * _SCANNING  # of one login
+MAX_WAITING_COST = 2500 * SCANNING  # of one login
+# A repeat this long after a request that still waits comes from impatience. If such repeats were queued,
+# a busy daemon would soon serve nothing else.
+_IMPATIENCE_S = 0.25
 
 # Those costs are guesses. After a turn this long, whoever asked most in it gets one slice a turn for a while.
 SLOW_TURN_S = 0.15
@@ -55,18 +51,30 @@ class Received(NamedTuple):
     cost: int
 
 
-def _cost(operation: Operation[Any, Any], payload: bytes) -> int:
-    if operation in _BY_ID and b"_[" not in payload:  # no range of tasks
-        return 5 + len(payload) // _BYTES_PER_ID
-    base = 1 if operation in _SMALL else 5 if operation in _MEDIUM else _SCANNING
-    return base + len(payload) // _BYTES_PER_UNIT
-
-
 @dataclass(slots=True)
 class _Queue:
     waiting: deque[Received] = field(default_factory=deque)
     size: int = 0  # bytes
     cost: int = 0
+    arrivals: dict[Received, float] = field(default_factory=dict)  # of those that have an id
+
+    def add(self, received: Received) -> bool:
+        """False for a repeat, which the answer to the first will serve."""
+        if received.address.id:
+            now = time.monotonic()
+            if now - self.arrivals.setdefault(received, now) > _IMPATIENCE_S:
+                return False
+        self.waiting.append(received)
+        self.size += len(received.payload)
+        self.cost += received.cost
+        return True
+
+    def pop(self) -> Received:
+        received = self.waiting.popleft()
+        self.arrivals.pop(received, None)
+        self.size -= len(received.payload)
+        self.cost -= received.cost
+        return received
 
 
 class Inbox:
@@ -125,6 +133,10 @@ class Inbox:
         self._queues |= slowed
         return taken
 
+    @property
+    def waiting_logins(self) -> Container[Principal]:
+        return self._queues
+
     def note_work(self, cpu_s: float) -> None:
         """What the requests that were last taken really cost."""
         if cpu_s > SLOW_TURN_S and self._costs:
@@ -149,10 +161,8 @@ class Inbox:
     def _take_slice(self, principal: Principal, queue: _Queue, taken: list[Received]) -> int:
         cost, count = 0, self._taken.get(principal, 0)
         while queue.waiting and cost < _FAIR_SLICE and count < self.limits.requests_per_s:
-            received = queue.waiting.popleft()
-            queue.size -= len(received.payload)
+            received = queue.pop()
             self._size -= len(received.payload)
-            queue.cost -= received.cost
             cost += received.cost
             count += 1
             taken.append(received)
@@ -168,7 +178,7 @@ class Inbox:
     def _refuse(self, address: Address, error: BrokerError, size: int) -> None:
         self._outbox.refuse(address, error)
         is_cheap = address.batched and error.code is Code.BUSY  # it shares a reply, and suggests no spelling
-        cost = (1 if is_cheap else _REFUSING) + size // _BYTES_PER_UNIT
+        cost = (1 if is_cheap else _REFUSING) + size // BYTES_PER_UNIT
         self._refused[address.principal] += min(cost, REFUSAL_BUDGET // 8)  # one mistake shuts nobody out
 
     def _is_past_refusals(self, principal: Principal) -> bool:
@@ -185,12 +195,9 @@ class Inbox:
         except BrokerError as error:
             self._refuse(address, error, len(payload))
             return
-        received = Received(address, operation, payload, _cost(operation, payload))
-        queue.waiting.append(received)
-        queue.cost += received.cost
-        queue.size += len(payload)
-        self._size += len(payload)
-        self._queues[address.principal] = queue
+        if queue.add(Received(address, operation, payload, cost_of(operation, payload))):
+            self._size += len(payload)
+            self._queues[address.principal] = queue
 
     def _is_full(self, queue: _Queue, size: int) -> bool:
         return (

@@ -156,7 +156,8 @@ class Daemon:
         cpu_began_s = time.thread_time()
         opened = open_requests(self._inbox.take(), self._callers, self._reads.handlers, self.outbox)
         history = self._lookups.history_for(opened.requests, self.site.recalls)
-        turn = Turn(now_ms(), self._clock.read_ms(), opened.requests, history, self._reconnected)
+        listened_ms, waiting = self._clock.read_ms(), self._inbox.waiting_logins
+        turn = Turn(now_ms(), listened_ms, opened.requests, history, self._reconnected, waiting)
         self._reconnected = False
 
         first_attempt_id, began = self.site.state.counters.next_attempt_id, time.monotonic()

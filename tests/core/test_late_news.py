@@ -3,8 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from broker_daemon.core.events import Turn
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Outcome, Reason
+from broker_daemon.model.principals import Principal
 from broker_daemon.protocol.agents import Exit
 from tests.support.scenario import Scenario
 
@@ -80,3 +82,14 @@ def test_an_array_follows_a_parent_that_ended_and_was_requeued():
     world.ask("jobs/release", ids=[follower])
     world.finish(f"{parent}_1")
     assert world.running() == {f"{follower}_1"}
+
+
+def test_a_host_is_not_silent_while_its_messages_wait_for_a_turn():
+    world = Scenario().host("a")
+    job = world.submit(retries=1)
+    hour_later = Turn(world.now_ms + 3_600_000, 3_600_000, waiting_logins=[Principal.parse("host.a")])
+    assert not world.site.handle(hour_later).changes.tasks
+    assert world.site.roster.hosts["a"].in_contact
+
+    [task] = world.site.handle(Turn(hour_later.now_ms + 1000, 3_601_000)).changes.tasks
+    assert (str(task.job_id), task.state) == (job, "pending")

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 from broker_daemon.config.daemon import RequestLimits
 from broker_daemon.daemon.inbox import SLOW_TURN_S, TURN_BUDGET, Inbox
@@ -82,3 +83,22 @@ def test_a_login_whose_requests_prove_slow_gets_less_of_each_turn():
     send(inbox, "other", 400)
     names = [each.address.principal.name for each in inbox.take()]
     assert (names.count("slow"), names.count("other")) == (25, 400)
+
+
+def test_repeats_of_a_request_that_still_waits_are_not_queued(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("broker_daemon.daemon.inbox.time", SimpleNamespace(monotonic=lambda: now[0]))
+    inbox, _ = inbox_with()
+
+    def offer(request_id, payload=b"{}"):
+        inbox.receive(from_topic("lab", "user.ann", "jobs/offer", "client", request_id), payload)
+
+    offer("a")
+    offer("a")  # sent twice on purpose
+    now[0] = 1
+    offer("a")
+    offer("a", b'{"hold": true}')  # to be refused, as another request under a used id
+    offer("b")
+    assert [each.address.id for each in inbox.take()] == ["a", "a", "a", "b"]
+    offer("a")  # its answer may have been lost
+    assert len(inbox.take()) == 1
