@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from broker_daemon.core.roster import Host
 from broker_daemon.core.site import Site
 from broker_daemon.model.jobs import State
-from broker_daemon.model.needs import CPUS, Resources
+from broker_daemon.model.needs import CPUS
 from broker_daemon.model.reservations import ReservationState
 from broker_daemon.protocol.overview import LongestWait, Overview
 from broker_daemon.protocol.peers import PeerState
@@ -61,10 +61,9 @@ class Census:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.hosts: list[CountedHost] = []  # in natural order
-        self.host_states: Counter[HostState] = Counter()
-        self.total: dict[str, int] = {}  # of the hosts that are up
-        self.used: dict[str, int] = {}
-        self.free_cpus = 0  # of the hosts that take jobs
+        self.host_states = Counter(site.hosts.count_by_state())
+        self.total, self.used = site.hosts.capacity(), site.hosts.used()  # of the hosts that are up
+        self.free_cpus = site.planner.free_cores()  # of the hosts that take jobs
         self.unheard: set[int] = set()  # attempts on hosts that are out of contact
         self.longest_wait: LongestWait | None = None
         self._by_owner = site.state.ledger.tasks_by_owner()
@@ -128,16 +127,5 @@ class Census:
         self.hosts.append(
             CountedHost(natural_order(host.name), host.name, host.number, state, cpus, cpus_used)
         )
-        self.host_states[state] += 1
-        if state is not HostState.DOWN:
-            _add(self.total, capacity)
-            _add(self.used, in_use)
-        elif not host.in_contact:
+        if not host.in_contact:
             self.unheard.update(host.tasks)
-        if state not in _UNAVAILABLE:
-            self.free_cpus += max(cpus - cpus_used, 0)
-
-
-def _add(sums: dict[str, int], amounts: Resources) -> None:
-    for resource, amount in amounts.items():
-        sums[resource] = sums.get(resource, 0) + amount

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
+from itertools import islice
 
 from broker_daemon import __version__
 from broker_daemon.core.ads import AdService
@@ -43,15 +44,6 @@ class HostRequests:
         }
 
     def status(self, caller: Caller, _: Empty, now_ms: int) -> SiteStatus:
-        hosts = [host for host in self._roster.hosts.values() if host.record.capacity]
-        total: dict[str, int] = {}
-        used: dict[str, int] = {}
-        for host in hosts:
-            if host.is_up:
-                for name, amount in host.record.capacity.items():
-                    total[name] = total.get(name, 0) + amount
-                for name, amount in self._planner.used(host.number).items():
-                    used[name] = used.get(name, 0) + amount
         pools = self._state.settings.planner
         return SiteStatus(
             site=self._state.settings.name,
@@ -60,9 +52,9 @@ class HostRequests:
             is_admin=caller.is_admin,
             now_ms=now_ms,
             started_ms=self._state.started_ms,
-            hosts=dict(Counter(map(self.state_of, hosts))),
-            total=total,
-            used=used,
+            hosts=self.count_by_state(),
+            total=self.capacity(),
+            used=self.used(),
             tasks=dict(sum(self._state.ledger.tasks_by_owner().values(), Counter())),
             ads=self._ads.count,
             queues=tuple(pools.queues),
@@ -74,16 +66,35 @@ class HostRequests:
             parallel_environments=tuple(pools.parallel_environments),
         )
 
+    def count_by_state(self) -> dict[HostState, int]:
+        """As `state_of` judges each host, without visiting any."""
+        roster, busy = self._roster, self._planner.busy_hosts()
+        closed, has_room = roster.up & ~roster.open, self._planner.hosts_with_free_cores()
+        by_state = {
+            HostState.IDLE: roster.open & ~busy,
+            HostState.BUSY: roster.open & busy & has_room,
+            HostState.FULL: roster.open & busy & ~has_room,
+            HostState.DRAINING: closed & busy,
+            HostState.DRAINED: closed & ~busy,
+            HostState.DOWN: roster.sized & ~roster.up,
+        }
+        return {state: hosts.bit_count() for state, hosts in by_state.items() if hosts}
+
+    def capacity(self) -> dict[str, int]:
+        """Of the hosts that are up."""
+        return dict(+self._roster.capacity_up)
+
+    def used(self) -> dict[str, int]:
+        """On the hosts that are up."""
+        return dict(self._planner.used_on(self._roster.up))
+
     def _list(self, caller: Caller, request: ListHosts, now_ms: int) -> HostPage:
         passing = self._ads.matcher.passing(request.where, now_ms, watch=False) if request.where else -1
-        hosts = self._roster.hosts
-        names = sorted(
-            name for name, host in hosts.items() if host.record.capacity and passing >> host.number & 1
-        )
-        first = bisect_right(names, request.page) if request.page else 0
-        page = names[first : first + request.limit]
-        described = [self.describe(hosts[name], request.attributes) for name in page]
-        return HostPage(described, page[-1] if first + request.limit < len(names) else None)
+        names, passing = self._roster.names, passing & self._roster.sized
+        later = (self._roster.hosts[name] for name in names[bisect_right(names, request.page or "") :])
+        listed = (host for host in later if passing >> host.number & 1)
+        page = [self.describe(host, request.attributes) for host in islice(listed, request.limit)]
+        return HostPage(page, page[-1].name if next(listed, None) else None)
 
     def describe(self, host: Host, attributes: tuple[str, ...]) -> HostStatus:
         ad = self._ads.host_attributes(host.name, ("LoadAvg", "LimitsEnforcedBy"))

@@ -1,6 +1,7 @@
 """The hosts that a site knows, whether they can take work, and the orders on their way to them."""
 
 from bisect import insort
+from collections import Counter
 from dataclasses import dataclass, field
 
 from broker_daemon.core.events import Outgoing
@@ -36,6 +37,7 @@ class Host:
     asked_who: int | None = None  # the sequence number of the question to an unknown journal
     unhealthy: str | None = None
     launch_faults: int = 0  # in a row
+    counted: Resources = field(default_factory=dict)  # its part of `Roster.capacity_up`
 
     @property
     def name(self) -> str:
@@ -57,6 +59,9 @@ class Roster:
         self._matcher = matcher
         self.hosts: dict[str, Host] = {}
         self.names: list[str] = []  # sorted
+        # Sets of host numbers, as bits. A host that has never had an ad is in none.
+        self.sized = self.up = self.open = 0
+        self.capacity_up: Counter[str] = Counter()
         self.cancelled_unseen: set[int] = set()  # restored jobs that a host may yet turn out to be running
         self._next_number = 0
         self._orders: dict[Host, Orders] = {}
@@ -83,6 +88,7 @@ class Roster:
         del self.hosts[host.name]
         self.names.remove(host.name)
         self._orders.pop(host, None)
+        self._count_out(host)
         self._planner.remove_host(host.number)
         self._matcher.remove_host(host.number)
         self._state.changes.hosts[host.name] = None
@@ -100,9 +106,21 @@ class Roster:
 
     def refresh(self, host: Host) -> None:
         """Tell the planner what the host has, and whether it takes work."""
+        self._count_out(host)
         if host.record.capacity:
             is_open = host.is_up and host.closed_because is None
             self._planner.set_host(host.number, host.name, host.record.capacity, is_open)
+            self.sized |= 1 << host.number
+            self.up |= host.is_up << host.number
+            self.open |= is_open << host.number
+            host.counted = host.record.capacity if host.is_up else {}
+            self.capacity_up.update(host.counted)
+
+    def _count_out(self, host: Host) -> None:
+        others = ~(1 << host.number)
+        self.sized, self.up, self.open = self.sized & others, self.up & others, self.open & others
+        self.capacity_up.subtract(host.counted)
+        host.counted = {}
 
     def on_ad(self, name: str, capacity: Resources | None, now_ms: int) -> None:
         if capacity is None and name not in self.hosts:

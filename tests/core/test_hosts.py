@@ -144,3 +144,23 @@ def test_a_job_on_two_hosts_is_stopped_on_one_when_the_other_is_lost():
     world.hosts["b"].running.clear()
     world.finish(job, None, Reason.SIGNAL)
     assert world.job(job).outcome.reason == "host_lost"
+
+
+def test_the_sums_of_the_site_are_those_of_its_list_of_hosts():
+    world = Scenario()
+    for name in ("idle", "busy", "full", "draining", "drained", "down", "gone"):
+        world.host(name)
+    for name, cpus in {"busy": 1, "full": 4, "draining": 2, "down": 3}.items():
+        world.submit(cpus=cpus, require=f'Name == "{name}"')
+    world.host("idle", cpus=8)
+    world.ask("hosts/drain", hosts=["draining", "drained"], login="user.admin")
+    world.hosts["down"].is_reachable = world.hosts["gone"].is_reachable = False
+    world.advance(60)
+    world.ask("hosts/forget", hosts=["gone"], login="user.admin")
+
+    status, first = world.ask("site/status"), world.ask("hosts/list", limit=3)
+    rest = world.ask("hosts/list", limit=3, page=first.next_page)
+    assert [host.name for host in first.hosts + rest.hosts] == sorted(status.hosts)
+    assert all(host.state == host.name for host in first.hosts + rest.hosts) and rest.next_page is None
+    assert set(status.hosts.values()) == {1}
+    assert (status.total["cpus"], status.used["cpus"]) == (24, 7)
