@@ -15,7 +15,7 @@ from broker_daemon.core.dependencies import Dependencies
 from broker_daemon.core.events import Answered, Effects, Handlers, Request, Turn
 from broker_daemon.core.hosts import HostRequests
 from broker_daemon.core.own_ads import OwnAds
-from broker_daemon.core.records import AdminAction, Changes, History, Recall, Receipt, Snapshot
+from broker_daemon.core.records import AdminAction, Changes, History, Recall, Receipt, Snapshot, Which
 from broker_daemon.core.reports import Reports
 from broker_daemon.core.reservations.service import Reservations, build_planner
 from broker_daemon.core.roster import Roster
@@ -87,17 +87,12 @@ class Site:
 
     def recalls(self, request: Request, history: History) -> list[Recall]:
         """What the driver must read into the turn's history. Ask again once it has: one job names others."""
-        body = request.body
-        try:
-            if isinstance(body, Offer):
-                return offers.recalls(body) if body.after else []
-            if isinstance(body, Steer | Requeue | SendSignal | Update):
-                return steering.recalls(body, history)
-            if isinstance(body, OneJob):
-                return why.recalls(body)
-        except BrokerError:
-            pass  # the handler meets the same fault, and answers with it
-        return []
+        unfinished = self.state.ledger.jobs
+        return [
+            recall
+            for recall in _named_by(request.body, history)
+            if recall.which is not Which.NONE or recall.job_id not in unfinished
+        ]
 
     def handle(self, turn: Turn) -> Effects:
         return self.end_turn(self.begin_turn(turn))
@@ -194,3 +189,16 @@ class Site:
                 AdminAction(now_ms, caller.principal.name, operation.name, text)
             )
         return result
+
+
+def _named_by(body: object, history: History) -> list[Recall]:
+    try:
+        if isinstance(body, Offer):
+            return offers.recalls(body) if body.after else []
+        if isinstance(body, Steer | Requeue | SendSignal | Update):
+            return steering.recalls(body, history)
+        if isinstance(body, OneJob):
+            return why.recalls(body)
+    except BrokerError:
+        pass  # the handler meets the same fault, and answers with it
+    return []
