@@ -115,6 +115,7 @@ def migrating(page, own_site):
     own_site.write_scripts("job.sh")
     own_site.write("Snakefile", 'rule all:\n    output: "made"\n    shell: "touch made"\n')
     need(own_site.run("command -v snakemake || true"), "the extra `workflows` is not installed")
+    own_site.run('snakemake() { command snakemake --seconds-between-status-checks 1 "$@"; }')  # not 10
     own_site.follow(page)
     assert ends(own_site) == {"succeeded": 3}
     assert all((own_site.folder / name).exists() for name in ("made", "numbers.txt", "shuffled/2.txt"))
