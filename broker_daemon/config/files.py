@@ -90,7 +90,8 @@ def _refuse_unknown_keys(value: Any, shape: Any, where: str) -> None:
             for option in shape.types:  # msgspec allows only one that takes a table, a list or text
                 _refuse_unknown_keys(value, option, where)
         case shapes.LiteralType(), str() if value not in shape.values:
-            hint = did_you_mean(value, shape.values) or f" Choose from: {', '.join(shape.values)}."
+            choices = [str(choice) for choice in shape.values]
+            hint = did_you_mean(value, choices) or f" Choose from: {', '.join(choices)}."
             raise BrokerError(f"The key {quoted(where)} cannot be {quoted(value)}.{hint}")
 
 
