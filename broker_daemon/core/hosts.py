@@ -14,9 +14,22 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.needs import CPUS
 from broker_daemon.model.principals import Caller
 from broker_daemon.planner.planner import Planner
-from broker_daemon.protocol import site as messages
 from broker_daemon.protocol.envelope import Empty
-from broker_daemon.protocol.site import Drain, HostPage, Hosts, HostState, HostStatus, ListHosts, SiteStatus
+from broker_daemon.protocol.site import (
+    DRAIN,
+    FORGET_HOSTS,
+    LIST_HOSTS,
+    RESUME,
+    STATUS,
+    Drain,
+    HostPage,
+    Hosts,
+    HostState,
+    HostStatus,
+    ListHosts,
+    QueueScope,
+    SiteStatus,
+)
 
 
 class HostRequests:
@@ -36,11 +49,11 @@ class HostRequests:
 
     def handlers(self) -> Handlers:
         return {
-            messages.STATUS: self.status,
-            messages.LIST_HOSTS: self._list,
-            messages.DRAIN: self._drain,
-            messages.RESUME: self._resume,
-            messages.FORGET_HOSTS: self._forget,
+            STATUS: self.status,
+            LIST_HOSTS: self._list,
+            DRAIN: self._drain,
+            RESUME: self._resume,
+            FORGET_HOSTS: self._forget,
         }
 
     def status(self, caller: Caller, _: Empty, now_ms: int) -> SiteStatus:
@@ -59,7 +72,7 @@ class HostRequests:
             ads=self._ads.count,
             queues=tuple(pools.queues),
             queue_scopes={
-                name: messages.QueueScope(queue.hosts, queue.where, queue.max_time)
+                name: QueueScope(queue.hosts, queue.where, queue.max_time)
                 for name, queue in pools.queues.items()
             },
             default_queue=pools.default_queue,

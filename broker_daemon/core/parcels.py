@@ -31,6 +31,7 @@ def parcels(entries: Iterable[T]) -> Iterator[list[T]]:
 
 def _attached_bytes(entry: object, digests: set[str]) -> int:
     """What the driver will add. An item's size is not known here, so it counts as the largest."""
+    named: list[object]
     match entry:
         case Start(launch=launch):
             named, has_item = [launch.environment, launch.script], bool(launch.items)

@@ -32,17 +32,19 @@ class _Link:
         self.login = login
         self.bus = MqttBus(login)
         self.calls = Connection.to_site(login)  # connects when it is first used
-        self._on_tell = on_tell
+        self._on_tell, self._on_up = on_tell, on_up
         self._tell_topic = to_topic(login.site, login.principal, TELL.name)
         topics = [self._tell_topic, to_topic(login.site, login.principal, REPLIES)]
-        self._running = asyncio.create_task(
-            self.bus.run(topics, self._on_message, lambda up: on_up() if up else None)
-        )
+        self._running = asyncio.create_task(self.bus.run(topics, self._on_message, self._on_connection))
 
     async def close(self) -> None:
         self._running.cancel()
         await asyncio.wait([self._running])
         await self.calls.close()
+
+    def _on_connection(self, is_up: bool) -> None:
+        if is_up:
+            self._on_up()
 
     def _on_message(self, topic: str, payload: bytes) -> None:
         if topic == self._tell_topic:

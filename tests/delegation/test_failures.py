@@ -1,5 +1,6 @@
 import pytest
 
+from broker_daemon.core.delegation import loans
 from broker_daemon.model.errors import BrokerError
 from broker_daemon.model.jobs import Reason
 from tests.delegation.federation import delegated, pair
@@ -209,3 +210,15 @@ def test_a_restored_job_is_not_requeued_while_a_peer_has_a_forgotten_attempt_of_
     obey_stop(world, b, "2")
     world.advance(10)
     assert a.ask("jobs/requeue", ids=[job]).changed == 1
+
+
+def test_every_lost_end_is_made_up_for_though_tasks_are_followed_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(loans, "FOLLOWED_AT_ONCE", 1)
+    world, a, b = pair()
+    job = delegated(world, a, array="1-4")
+    for task in b.running():
+        b.finish(task)
+    world.under_way.clear()
+    assert a.job(job).state == "delegated"
+    world.advance(10)
+    assert a.job(job).state == "succeeded"

@@ -15,7 +15,7 @@ def test_every_promise_holds(plot, first):
 
 
 def take_back_what_is_unconfirmed(self, site):
-    for task in self.at(site):
+    for task in list(self.at(site)):
         if task.loan.job_id is None:
             self.take_back(task)
         else:

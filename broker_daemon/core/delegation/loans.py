@@ -1,6 +1,6 @@
 """At the origin: tasks that were granted to a peer, until the peer says how they ended."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 
 from broker_daemon.core.attempts import RESTORED
@@ -13,7 +13,9 @@ from broker_daemon.core.scheduling import needs_of
 from broker_daemon.core.state import SiteState
 from broker_daemon.model.jobs import Attempt, Job, Loan, Outcome, Reason, State, Stopping, Task
 from broker_daemon.model.needs import CPUS, GPUS, MEMORY, Grant
-from broker_daemon.protocol.peers import End, Follow, JobGrant, News, Roll, Run, Totals
+from broker_daemon.protocol.peers import MAX_ENTRIES, End, Follow, JobGrant, News, Roll, Run, Totals
+
+FOLLOWED_AT_ONCE = MAX_ENTRIES  # at each peer
 
 
 def loan_of(task: Task) -> Loan:
@@ -28,6 +30,7 @@ class Loans:
         self._roster = roster
         self._links = links
         self._tasks: defaultdict[str, dict[int, Task]] = defaultdict(dict)  # by site and grant
+        self._to_follow: dict[str, deque[int]] = {}
         for task in state.ledger.all_live_tasks() if state.counters.peers else ():
             if task.loan and task.state is State.DELEGATED:
                 self._tasks[task.loan.site][task.loan.number] = task
@@ -41,8 +44,15 @@ class Loans:
 
     def follow(self, site: str) -> None:
         """Say again all that the peer may have missed, and ask for all that we may have."""
-        for task in self.at(site):
-            self._send(task)
+        self._to_follow[site] = deque(self._tasks[site])
+
+    def follow_some(self) -> bool:
+        """A dispatcher has too many to follow in one turn. False while more are left."""
+        for site, numbers in self._to_follow.items():
+            for _ in range(min(len(numbers), FOLLOWED_AT_ONCE)):
+                if task := self._tasks[site].get(numbers.popleft()):
+                    self._send(task)
+        return not any(self._to_follow.values())
 
     def notice(self, changed: Iterable[Task]) -> None:
         for task in changed:

@@ -119,7 +119,7 @@ class Delegation:
             self._kept = self._borrowing.before_pass()
 
     def after_pass(self, started: Sequence[Booking]) -> int | None:
-        """Returns when an offer or an accept next expires."""
+        """Returns when it next needs a turn."""
         if not self._is_used:
             return None
         ledger = self._state.ledger
@@ -129,7 +129,10 @@ class Delegation:
                 self._borrowing.lanes.place(ledger.jobs[booking.job_id])
             self._borrowing.after_pass(self._kept)
         self._advertising.after_pass()
+        has_followed_all = self._loans.follow_some()
         self._links.flush()
+        if not has_followed_all:
+            return self._state.now_ms
         timers = (self._borrowing.sessions.next_expiry_ms(), self._accepting.next_expiry_ms())
         return min(filter(None, timers), default=None)
 
