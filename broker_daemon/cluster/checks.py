@@ -10,13 +10,14 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+import psutil
 from cryptography import x509
 
 from broker_daemon import __version__
 from broker_daemon.bus.link import CONNECT_TIMEOUT_S, try_login
 from broker_daemon.bus.proof import prove_acl
 from broker_daemon.client.connection import Connection
-from broker_daemon.cluster import accounts, certificates
+from broker_daemon.cluster import accounts, certificates, mosquitto
 from broker_daemon.config.login import Login
 from broker_daemon.config.peers import peer_login
 from broker_daemon.model.errors import BrokerError
@@ -32,6 +33,7 @@ SKEW_WARNING_S = 5
 DISK_WARNING_MB = 1024
 DISK_PROBLEM_MB = 64
 DAEMON_PATIENCE_S = 3.0
+SPARE_FILES = 100  # for Mosquitto itself, and for users who run several commands at once
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _RENEW = "Run `broker cert renew` on the head node."
 
@@ -89,6 +91,21 @@ def _expiry(certificate: x509.Certificate, remedy: str) -> str:
 async def acl(login: Login, probe: Login) -> str:
     await prove_acl(login, probe)
     return "Forged writes, foreign reads and logins without a password all fail."
+
+
+def open_files(server: psutil.Process, passwords: Path) -> str:
+    """Past its limit Mosquitto turns new connections away, be they hosts' or the daemon's."""
+    try:
+        limit, _ = server.rlimit(psutil.RLIMIT_NOFILE)
+    except psutil.Error:
+        raise Caution("Mosquitto's limit cannot be read. Run this with sudo.") from None
+    logins = len(mosquitto.read_passwords(passwords))
+    if limit < logins + SPARE_FILES:
+        raise Caution(
+            f"Mosquitto may open {limit:,} files, too few for a connection from each of {logins:,} logins. "
+            "Raise LimitNOFILE in its unit, or `ulimit -n` where it is started, and restart it."
+        )
+    return f"Mosquitto may open {limit:,} files, and there are {logins:,} logins."
 
 
 async def peer(name: str, login_file: str) -> str:

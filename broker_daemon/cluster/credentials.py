@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from broker_daemon.model.principals import Kind, Principal, checked_name
 from broker_daemon.model.spelling import did_you_mean, quoted
 
 MAX_AT_ONCE = 10_000
+_WRITERS = 16  # each file waits for the disk, and those that wait together share the wait
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,10 @@ def add(folder: ClusterFolder, principals: Sequence[Principal], *, anew: bool = 
         model = load_login(folder.daemon_login)
         hashes = mosquitto.read_passwords(folder.passwords)
         new = {principal for principal in principals if anew or str(principal) not in hashes}
-        for principal in sorted(new):
-            login = login_like(model, str(principal))
-            login.save(folder.credential_of(principal))
-            hashes[login.principal] = mosquitto.password_hash(login.password)
+        logins = [login_like(model, str(principal)) for principal in sorted(new)]
+        with ThreadPoolExecutor(_WRITERS) as writers:
+            list(writers.map(lambda login: login.save(folder.credential_of(login.principal)), logins))
+        hashes |= {login.principal: mosquitto.password_hash(login.password) for login in logins}
         rewrite(folder.passwords, mosquitto.passwords_text(hashes))
     return [_credential(folder, principal, is_new=principal in new) for principal in principals]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker_daemon.cluster import checks
+from broker_daemon.cluster import checks, mosquitto
 from broker_daemon.cluster.folder import ClusterFolder
 from broker_daemon.cluster.host import HOST_LOGIN
 from broker_daemon.config.agent import DEFAULT_AGENT_CONFIG, load_agent_settings
@@ -71,6 +71,9 @@ class Doctor:
         Callers(config.admins).foreign_accounts(config.peers)
         self._tell(Finding("settings", Verdict.OK, f"{settings} is valid."))
         await self._state(config.state_dir)
+        folder = ClusterFolder(settings.parent)
+        for server in mosquitto.running_on(folder.mqtt_settings):
+            await self._check("open files", checks.open_files, server, folder.passwords)
         if await self._wire(login) and await self._check("acl", checks.acl, login, probe):
             await self._daemon(probe)
         for name, peer in config.peers.items():

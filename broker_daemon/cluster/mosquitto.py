@@ -95,9 +95,7 @@ def passwords_text(hashes: dict[str, str]) -> str:
 def reload(settings: Path) -> bool:
     """Signal the Mosquitto that runs on `settings`, if one does. It then drops revoked logins at once."""
     found = False
-    for process in psutil.process_iter():
-        if not _runs_on(process, settings):
-            continue
+    for process in running_on(settings):
         try:
             process.send_signal(signal.SIGHUP)
             found = True
@@ -110,6 +108,10 @@ def reload(settings: Path) -> bool:
                 Code.FAILED,
             ) from None
     return found
+
+
+def running_on(settings: Path) -> list[psutil.Process]:
+    return [process for process in psutil.process_iter() if _runs_on(process, settings)]
 
 
 def _runs_on(process: psutil.Process, settings: Path) -> bool:

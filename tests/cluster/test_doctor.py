@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from broker_daemon.cli.main import run_command_line
@@ -136,3 +137,10 @@ def test_a_peers_user_who_is_mapped_to_no_account_is_named(init, folder, doctor)
     with folder.daemon_settings.open("a") as settings:
         settings.write('[peers.lyon]\nusers = {ann = "nobody", bob = "gest1"}')
     says(doctor()["accounts"], "problem", "maps users to gest1, which")
+
+
+def test_a_server_with_too_few_files_for_its_logins_is_noticed(server, broker, doctor, hasty):
+    psutil.Process(server.process.pid).rlimit(psutil.RLIMIT_NOFILE, (150, 150))
+    says(doctor()["open files"], "ok", "150 files")
+    broker("host", "add", "n[1-60]")
+    says(doctor()["open files"], "warning", "LimitNOFILE")
