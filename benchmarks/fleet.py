@@ -91,6 +91,9 @@ class Estate:
                 await asyncio.to_thread(lambda: opener.open(url).read())
             await asyncio.sleep(SCRAPE_EVERY_S)
 
+    def times_out_of_contact(self) -> int:
+        return self.daemon.log.read_text().count(" is out of contact")
+
     def print_unusual_log(self) -> None:
         lines = [
             line for line in self.daemon.log.read_text().splitlines() if not line.endswith(" in contact")
@@ -180,6 +183,7 @@ class Trial:
         self._check("too few jobs ran", min(running) < self._jobs)
         self._check(f"the 99th percentile is over {TARGET_MS} ms", percentile_ms(timings, 0.99) > TARGET_MS)
         self._check("connections were lost", after.disconnections - before.disconnections)
+        self._check("hosts were out of contact", self._estate.times_out_of_contact())
         self._check("ads had expired when renewed", after.ads_missed)
 
     async def _weather_storms(self) -> None:
@@ -194,14 +198,13 @@ class Trial:
             await self._weather(name, unleash)
 
     async def _weather(self, name: str, unleash: Callable[[], object]) -> None:
-        before = await self._estate.tally()
+        before, silent_before = await self._estate.tally(), self._estate.times_out_of_contact()
         async with self._users_asking() as timings:
             meter, began_ms = Meter(self._estate), time.time() * 1000
             await asyncio.to_thread(unleash)
+            await self._until(lambda: self._all_heard_since(began_ms), "every host has reported", every_s=1)
             await self._until_all_are_up()
-            print(f"{name}. All hosts are up after {meter}")
-            await self._until(lambda: self._all_heard_since(began_ms), "every host has reported", every_s=2)
-            print(f"  All have reported after {time.monotonic() - meter.began:.0f} s")
+            print(f"{name}. Every host has reported after {meter}")
             await asyncio.sleep(AFTERMATH_S)
         after = await self._estate.tally()
         calm = [each for each in timings if each.due > timings[-1].due - AFTERMATH_S]
@@ -210,6 +213,7 @@ class Trial:
         print(f"  None that was made after {last_slow_s:.1f} s took over a second")
         print(f"  The 99th percentile of the last {AFTERMATH_S} s is {percentile_ms(calm, 0.99):.0f} ms")
         print(f"  Connections lost or tried in vain: {after.disconnections - before.disconnections:,}")
+        print(f"  Hosts shown out of contact: {self._estate.times_out_of_contact() - silent_before:,}")
         print(f"  Ads that had to be sent again: {after.ads_missed - before.ads_missed:,}")
 
     async def _audit(self) -> None:
@@ -220,7 +224,6 @@ class Trial:
         recorded = {state: {int(job.id) for job in jobs if job.state is state} for state in State}
         print(f"In all: {len(tally.starts):,} jobs started, and {len(tally.ended):,} ended")
         self._check("requests failed", len(self._crowd.errors), *self._crowd.errors[:1])
-        self._check("hosts were out of contact", self._estate.daemon.log.read_text().count("out of contact"))
         self._check(
             "jobs are lost or unasked", len(set(self._crowd.accepted) ^ {int(job.id) for job in jobs})
         )
