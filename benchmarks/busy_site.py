@@ -87,7 +87,9 @@ def _clock_ms() -> int:
 @contextmanager
 def simulated_hosts(site: PersonalSite, count: int):
     """They report as agents do, and their jobs end only when they are cancelled."""
-    process = multiprocessing.Process(target=lambda: asyncio.run(_be_hosts(site.login(), count)), daemon=True)
+    process = multiprocessing.get_context("fork").Process(
+        target=lambda: asyncio.run(_be_hosts(site.login(), count)), daemon=True
+    )
     process.start()
     try:
         with site.client() as client:

@@ -23,7 +23,10 @@ from tests.support.sites import PersonalSite
 IDLE_S = 15
 # By the page's own clock, since Playwright looks for an element only every half second.
 SECONDS_UNTIL_DRAWN = """async selector => {
-    while (!document.querySelector(selector)) await new Promise(requestAnimationFrame);
+    while (!document.querySelector(selector)) {
+        if (performance.now() > 60000) throw new Error(`${location.hash} shows no ${selector}`);
+        await new Promise(requestAnimationFrame);
+    }
     await new Promise(requestAnimationFrame);
     return performance.now() / 1000;
 }"""

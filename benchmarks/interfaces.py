@@ -4,7 +4,8 @@ python -m benchmarks.interfaces [--cpu] [PATTERN...]
 
 A pattern picks the rows that it occurs in. Commands run inside this process, so that Python's start-up does
 not hide their growth; `process` rows include it. A command calls the client's methods, which send the
-requests, so `client` and `mqtt` rows are only for what no command does.
+requests, so `client` and `mqtt` rows are only for what no command does. "Others waited" is the longest that
+another process's `show` took meanwhile, on the larger site.
 """
 
 import argparse

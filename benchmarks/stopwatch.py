@@ -33,7 +33,7 @@ class Stopwatch:
     def __init__(self, site, client, by_cpu):
         self._site, self._client, self._by_cpu = site, client, by_cpu
         self._longest_wait_s = multiprocessing.Value("d", lock=False)
-        self._bystander = multiprocessing.Process(target=self._keep_asking, daemon=True)
+        self._bystander = multiprocessing.get_context("fork").Process(target=self._keep_asking, daemon=True)
 
     def __enter__(self):
         self._bystander.start()
