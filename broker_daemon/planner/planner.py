@@ -12,10 +12,11 @@ from broker_daemon.planner.placement.earliest import earliest
 from broker_daemon.planner.placement.fitting import place_now
 from broker_daemon.planner.placement.holds import Hold, Holds
 from broker_daemon.planner.placement.shapes import Placement, Shape, with_slots
+from broker_daemon.planner.queueing.lanes import lane_key
 from broker_daemon.planner.queueing.pacing import Pacing
 from broker_daemon.planner.queueing.passes import PassRunner
 from broker_daemon.planner.queueing.plans import Plans
-from broker_daemon.planner.queueing.queue import Queue, lane_key
+from broker_daemon.planner.queueing.queue import Queue
 from broker_daemon.planner.settings import PlannerSettings
 from broker_daemon.planner.steps import within_budget
 from broker_daemon.protocol.why import Explanation

@@ -138,6 +138,7 @@ def budget(request, monkeypatch):
     monkeypatch.setattr("broker_daemon.planner.placement.lookahead._FEW_HOSTS", 0)
     monkeypatch.setattr("broker_daemon.planner.placement.earliest_hierarchy._FIRST_STRIDE", 1)
     monkeypatch.setattr("broker_daemon.planner.queueing.passes.FEW_LANES", 0)
+    monkeypatch.setattr("broker_daemon.planner.queueing.passes.MANY_LANES", 0)
     monkeypatch.setattr("broker_daemon.planner.queueing.queue.FEW_LANES", 0)
     monkeypatch.setattr("broker_daemon.planner.queueing.queue.RUN_LENGTH", 2)
     return 30

@@ -2,6 +2,7 @@ import pytest
 
 from broker_daemon.planner.capacity.timeline import NEVER, Timeline
 from broker_daemon.planner.jobs import Booking
+from broker_daemon.planner.queueing.lanes import MOST_INDEXED_IN_A_PASS
 from broker_daemon.policies.order import ORDERS
 from tests.support.planning import Planning, two_switches
 
@@ -195,6 +196,33 @@ def test_priority_orders_a_users_own_jobs_and_gains_nothing_against_others():
     site.submit("high too", priority=5, time=10)
     site.submit("carol's", owner="carol", time=10)
     assert order_of_starts(site) == ["bob's", "high", "high too", "usual", "low", "carol's"]
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_priorities_hold_in_a_long_queue_that_changes_between_passes(order):
+    site = Planning(ORDERS[order]()).host("h", cpus=1)
+    site.submit("first", time=10)
+    for number in range(100):
+        site.enqueue(f"low {number}", priority=-1, time=20 + number)
+    site.finish("first")
+    for number in range(3):
+        [running] = site.running()
+        site.enqueue(f"high {number}", priority=number, time=500)
+        site.finish(running)
+        assert site.running() == {f"high {number}"}
+
+
+def test_a_job_far_back_in_a_queue_of_many_different_requests_is_backfilled():
+    site = Planning().host("h", cpus=4)
+    site.submit("running", cpus=3, time=100)
+    for number in range(2 * MOST_INDEXED_IN_A_PASS):
+        site.enqueue(f"wide {number}", cpus=4, time=200 + number)
+        site.enqueue(f"long {number}", time=200 + number)
+    site.submit("short", time=100)
+    assert site.running() == {"running", "short"}
+    site.submit("needs a second host", cpus=8, time=100)
+    site.host("large", cpus=8, Requirements="/Expr(RequestCpus == 8)/").plan()
+    assert site.running() == {"running", "short", "needs a second host"}
 
 
 def test_an_admins_priority_counts_against_everyone():

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from broker_daemon.model.bitsets import Column, members, without
-from broker_daemon.model.needs import CPUS, MEMORY, Grant, Resources
+from broker_daemon.model.needs import CPUS, Grant, Resources
 from broker_daemon.planner.capacity.free_times import FreeTimes
 from broker_daemon.planner.capacity.timeline import Timeline
 
@@ -128,10 +128,6 @@ class Hosts:
         if self.only_open:
             return self.only_open.free(CPUS)
         return self.free(CPUS).most(self.open)
-
-    def most_memory_beside(self, cores: int) -> int:
-        """The most that is free on an open host with so many free cores."""
-        return self.free(MEMORY).most(self.open & self.free(CPUS).at_least(cores) if cores else self.open)
 
     @property
     def free_times(self) -> FreeTimes:

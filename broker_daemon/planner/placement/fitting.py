@@ -167,11 +167,3 @@ def level_in_the_way(cluster: Cluster, shape: Shape) -> Shortage | None:
         if parts_when_empty(cluster, alternative, cluster.hosts.open, obstacle):
             return None
     return shortages[0] if shortages else None
-
-
-def least_on_a_host(cluster: Cluster, shape: Shape) -> tuple[tuple[str, int], ...]:
-    """The job cannot start unless some host has all of this free."""
-    alternative = shape.alternatives[0]
-    if len(shape.alternatives) > 1 or len(alternative.groups) > 1:
-        return ()
-    return tuple(alternative.matches(cluster, alternative.cores_on_a_host()).least.items())

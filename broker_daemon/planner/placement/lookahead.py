@@ -22,7 +22,7 @@ def candidates_in_order(cluster: Cluster, hosts: int, amounts: Resources) -> Can
         return iter([(0, by_number[number]) for number in members(hosts)])
     free_times = cluster.hosts.free_times
     cores = free_times.track(amounts[CPUS])
-    cluster.work_left -= free_times.catch_up(max(cluster.work_left, 0)) + len(by_number) // 25
+    cluster.work_left -= free_times.catch_up(max(cluster.work_left, 0)) + len(by_number) // 50
     if free_times.stale:
         cluster.work_left = min(cluster.work_left, -1)
         return None

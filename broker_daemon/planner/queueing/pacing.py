@@ -43,6 +43,7 @@ class Pacing:
             self._pass, self.has_news, self._passed_ms = self._runner.run(), False, now_ms
         if self._pass and next(self._pass, True):
             self._pass, self.wake_ms = None, self._next_wake_ms()
+            self.has_news |= self._runner.is_partial
         self._openings_seen = cluster.openings
 
     @contextmanager

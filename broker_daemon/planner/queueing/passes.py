@@ -1,21 +1,23 @@
 """One pass over the queue: start jobs in order, plan the first that cannot start, and backfill."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
-from broker_daemon.model.needs import CPUS, MEMORY
 from broker_daemon.planner.capacity.cluster import Cluster
 from broker_daemon.planner.capacity.competition import Competition, may_plan
 from broker_daemon.planner.capacity.limits import Level, Scope
-from broker_daemon.planner.capacity.timeline import NEVER
 from broker_daemon.planner.jobs import Waiting
 from broker_daemon.planner.order import QueueOrder
 from broker_daemon.planner.placement.earliest import earliest
-from broker_daemon.planner.placement.fitting import can_run, least_on_a_host, level_in_the_way, place_now
+from broker_daemon.planner.placement.fitting import can_run, level_in_the_way, place_now
+from broker_daemon.planner.placement.floors import Floor
 from broker_daemon.planner.placement.shapes import Placement, Shape
+from broker_daemon.planner.queueing.lanes import Lane
 from broker_daemon.planner.queueing.plans import Plans
-from broker_daemon.planner.queueing.queue import FEW_LANES, Key, Lane, Queue, entry_of, sorted_entries
+from broker_daemon.planner.queueing.queue import FEW_LANES, Key, Queue, entry_of, sorted_entries
 from broker_daemon.planner.queueing.turns import Turns
 from broker_daemon.planner.steps import Steps
+
+MANY_LANES = 256
 
 Start = Callable[[Waiting, Shape, Placement], None]
 
@@ -36,27 +38,26 @@ class PassRunner:
         self._on_start = start
         self._most_free = 0  # cores on any one host; the pass ends when there are none
         self._fewest_free = 0
+        self.is_partial = False  # the last pass did not know all the lanes, so another must follow
         self.blocked: list[tuple[Waiting, Shape]] = []  # the tasks that hold a planned start
         self._planned = 0  # how many of those have been searched for
         self._competitions: list[Competition] = []  # of the same tasks
         # Those that may have another planned start, once some may not.
         self._plannable: set[Competition] | None = None
-        # Amounts that no host has free for so long. Within a pass that changes only by a release,
-        # and another pass follows that.
-        self._no_room: dict[tuple[tuple[str, int], ...], int] = {}
+        self._no_room: set[Floor] = set()  # only a release changes that, and another pass follows it
         # Caps that hold back a job, by resource. Later jobs under them wait too, or a wide one would starve.
         self.capped: dict[tuple[Level, str], Waiting] = {}
 
     def run(self, is_thorough: bool = False) -> Steps[None]:
         """A thorough pass finds who holds the planned starts even when no core is free."""
         cluster = self.cluster
-        self._fewest_free = int(is_thorough)
+        self._fewest_free, self.is_partial = int(is_thorough), False
         self._count_free()
         if not self._most_free and len(self.queue.changed) <= FEW_LANES:
             return
         yield from self.queue.rank()
         before = self.blocked, self.capped
-        self.blocked, self._planned, self.capped, self._no_room = [], 0, {}, {}
+        self.blocked, self._planned, self.capped, self._no_room = [], 0, {}, set()
         self._competitions, self._plannable = [], None
         try:
             if (yield from self._start_in_order()):
@@ -72,7 +73,8 @@ class PassRunner:
         turns, blocked_tasks = Turns(self.queue.ranked, self.queue.ranked_counts()), dict[Lane, int]()
         while self._most_free:
             if self._plannable is None and len(self.blocked) >= cluster.settings.planned_starts:
-                self._keep_plannable((yield from self.queue.competitions()))
+                self.is_partial = not (yield from self.queue.index.catch_up())
+                self._keep_plannable(self.queue.index.competitions)
             if self._plannable is not None and not self._plannable:
                 return True
             lane = turns.take()
@@ -105,6 +107,7 @@ class PassRunner:
     def _is_plan_left_for(self, lane: Lane) -> bool:
         if self._plannable is None:
             return len(self.blocked) < self.cluster.settings.planned_starts
+        self.queue.index.refresh(lane)
         return lane.competition in self._plannable
 
     def _block(self, job: Waiting, shape: Shape) -> None:
@@ -113,7 +116,7 @@ class PassRunner:
         if self._plannable:
             self._keep_plannable(self._plannable)
 
-    def _keep_plannable(self, competitions: set[Competition]) -> None:
+    def _keep_plannable(self, competitions: Collection[Competition]) -> None:
         planned_starts = self.cluster.settings.planned_starts
         self._plannable = {
             competition
@@ -124,19 +127,7 @@ class PassRunner:
 
     def _backfill(self) -> Steps[None]:
         cluster, key = self.cluster, self.order.backfill_key
-        most_free, openings = self._most_free, cluster.openings
-        hopeful = [
-            lane
-            for _, _, _, lane in self.queue.ranked
-            if lane.cores_needed <= most_free and lane.failed_at != openings
-        ]
-        cluster.work_left -= len(self.queue.ranked) // 10
-        if len(hopeful) > FEW_LANES:  # on a full site, the cores that are left mostly lack memory
-            most_mb = {
-                cores: cluster.hosts.most_memory_beside(cores)
-                for cores in {lane.cores_needed for lane in hopeful}
-            }
-            hopeful = [lane for lane in hopeful if lane.memory_needed <= most_mb[lane.cores_needed]]
+        hopeful = yield from self._hopeful_lanes()
         if not hopeful:
             return
         entries = yield from sorted_entries(cluster, hopeful, key)
@@ -148,6 +139,21 @@ class PassRunner:
             if cluster.work_left < 0:
                 yield
 
+    def _hopeful_lanes(self) -> Steps[list[Lane]]:
+        cluster, by_floor = self.cluster, self.queue.index.by_floor
+        floors = [floor for floor in by_floor if floor.cores <= self._most_free]
+        if sum(len(by_floor[floor]) for floor in floors) > MANY_LANES:
+            # On a full site most fit nowhere, and it is quicker to find that out than to put them in order.
+            yield from self._plan_blocked()
+            for floor in floors:
+                if not floor.has_room(cluster):
+                    self._no_room.add(floor)
+                if cluster.work_left < 0:
+                    yield
+        lanes = [lane for floor in floors if floor not in self._no_room for lane in by_floor.get(floor, ())]
+        cluster.work_left -= (len(by_floor) + len(lanes)) // 5
+        return [lane for lane in lanes if lane.failed_at != cluster.openings]
+
     def _place(self, lane: Lane) -> Steps[Placement | None]:
         """Where the lane's head can start now without delaying any planned start."""
         placement = self._place_under_caps(lane)
@@ -156,27 +162,16 @@ class PassRunner:
             placement = self._place_under_caps(lane) if lane.head else None
         if placement is None:
             lane.failed_at = self.cluster.openings
-            if len(self.queue.ranked) > FEW_LANES:
-                self._note_lack_of_room(lane)
+            if lane.floor and len(self.queue.ranked) > FEW_LANES and not lane.floor.has_room(self.cluster):
+                self._no_room.add(lane.floor)
         return placement
 
     def _is_hopeful(self, lane: Lane) -> bool:
         """A quick test that most lanes fail on a full site."""
-        if lane.least is None:
-            lane.least = least_on_a_host(self.cluster, lane.shape)
-            least = dict(lane.least)
-            lane.cores_needed, lane.memory_needed = least.get(CPUS, 0), least.get(MEMORY, 0)
-        if lane.cores_needed > self._most_free:
-            return False
-        return lane.shape.alternatives[0].duration_ms < self._no_room.get(lane.least, NEVER)
-
-    def _note_lack_of_room(self, lane: Lane) -> None:
-        cluster, duration_ms = self.cluster, lane.shape.alternatives[0].duration_ms
-        cluster.work_left -= 5
-        if lane.least and not cluster.hosts.with_room(
-            cluster.hosts.open, dict(lane.least), cluster.now_ms, duration_ms
-        ):
-            self._no_room[lane.least] = duration_ms
+        floor = lane.floor
+        if floor is None or lane in self.queue.index.due:
+            return True
+        return floor.cores <= self._most_free and floor not in self._no_room
 
     def _sparing_later_plans(self, lane: Lane, placement: Placement) -> Placement | None:
         own = len(self.plans.booked)

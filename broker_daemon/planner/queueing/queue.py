@@ -2,90 +2,22 @@
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import islice
-from operator import attrgetter
 
-from broker_daemon.model.needs import Needs
 from broker_daemon.planner.capacity.cluster import Cluster
-from broker_daemon.planner.capacity.competition import Competition
 from broker_daemon.planner.jobs import Waiting
 from broker_daemon.planner.order import QueueOrder
 from broker_daemon.planner.placement.shapes import Shape
+from broker_daemon.planner.queueing.lanes import Entry, Lane, LaneIndex, LaneKey, lane_key
 from broker_daemon.planner.steps import Steps
 
 FEW_LANES = 64  # so many are sorted anew for every pass
 _LANES_SORTED_PER_MS = 10  # more are sorted so seldom that it takes about 1% of the time
 RUN_LENGTH = 2000  # lanes sorted without a pause
 
-_job_id = attrgetter("job_id")
-LaneKey = tuple[Needs, str, tuple[str, ...], int, bool]
-Entry = tuple[int, float, int, "Lane"]  # sorts by an admin's priority, the order's key, the job id
 LaneCounts = dict[str, dict[int, int]]  # by owner and then by priority, but for lanes that an admin moved
 Key = Callable[[Waiting, int], float]
-
-
-class Lane:
-    """Jobs of one user that are alike to the planner. They start in the order of their ids."""
-
-    __slots__ = (
-        *("_first", "_jobs", "competition", "entry", "failed_at", "cores_needed", "memory_needed"),
-        *("head", "key", "least", "owner", "priority", "shape", "tier"),
-    )
-
-    def __init__(self, key: LaneKey, shape: Shape, job: Waiting) -> None:
-        self.key = key
-        self.shape = shape
-        self.owner = job.owner
-        self.tier = -job.priority if job.by_admin else 0
-        self.priority = 0 if job.by_admin else job.priority  # among the owner's lanes
-        self.head: Waiting | None = job
-        self._jobs = [job]
-        self._first = 0  # taking jobs off the front of a long list one at a time would be slow
-        self.entry: Entry | None = None
-        self.failed_at = -1  # the cluster's count of openings when the lane last did not fit
-        # What some host must have free, once that is worked out, and the cores and memory among it.
-        self.least: tuple[tuple[str, int], ...] | None = None
-        self.cores_needed = self.memory_needed = 0
-        self.competition: Competition | None = None
-
-    def __lt__(self, other: "Lane") -> bool:
-        """A job that moves to another lane has an entry in both for a moment. Their order does not matter."""
-        return False
-
-    def __iter__(self) -> Iterator[Waiting]:
-        return (self._jobs[index] for index in range(self._first, len(self._jobs)))
-
-    def add(self, job: Waiting) -> None:
-        if self.head and job.job_id < self._jobs[-1].job_id:
-            insort(self._jobs, job, self._first, key=_job_id)
-        else:
-            self._jobs.append(job)
-        self.head = self._jobs[self._first]
-
-    def remove(self, job: Waiting) -> None:
-        if job is not self.head:
-            del self._jobs[self._first + self.jobs_before(job.job_id)]
-            return
-        self._first += 1
-        if 2 * self._first >= len(self._jobs):
-            del self._jobs[: self._first]
-            self._first = 0
-        self.head = self._jobs[self._first] if self._jobs else None
-
-    def jobs_before(self, job_id: int) -> int:
-        return bisect_left(self._jobs, job_id, self._first, key=_job_id) - self._first
-
-    def job_of_task(self, position: int) -> Waiting | None:
-        for job in self:
-            position -= job.count
-            if position < 0:
-                return job
-        return None
-
-
-def lane_key(job: Waiting) -> LaneKey:
-    return job.needs, job.owner, job.groups, job.priority, job.by_admin and job.priority != 0
 
 
 class Queue:
@@ -96,6 +28,7 @@ class Queue:
         self._order = order
         self.jobs: dict[int, Waiting] = {}
         self.lanes: dict[LaneKey, Lane] = {}
+        self.index = LaneIndex(cluster)
         self.ranked: list[Entry] = []
         self.changed: dict[Lane, None] = {}  # since they were ranked
         self._with_priority = 0  # lanes
@@ -111,6 +44,7 @@ class Queue:
             lane.add(job)
         else:
             lane = self.lanes[key] = Lane(key, shape, job)
+            self.index.due[lane] = None
             self._with_priority += bool(lane.priority)
         if lane.head is job:
             self.changed[lane] = None
@@ -123,6 +57,7 @@ class Queue:
         lane.remove(job)
         if lane.head is None:
             del self.lanes[lane.key]
+            self.index.remove(lane)
             if lane.entry is None:
                 del self.changed[lane]
             self._with_priority -= bool(lane.priority)
@@ -138,8 +73,7 @@ class Queue:
         cluster, key = self._cluster, self._order.key
         if self._version != cluster.version:
             self._version = cluster.version
-            for lane in self.lanes.values():
-                lane.least, lane.cores_needed, lane.memory_needed, lane.competition = None, 0, 0, None
+            self.index.outdate(self.lanes.values())
         changed, self.changed = self.changed, {}
         if self._is_stale() or len(changed) > max(len(self.lanes) // 8, 4):
             self._ranked_ms = cluster.now_ms
@@ -177,17 +111,6 @@ class Queue:
         if self._counts is None or not self._with_priority:
             self._counts = self.counts_of(self.ranked)
         return self._counts
-
-    def competitions(self) -> Steps[set[Competition]]:
-        """Of the ranked lanes."""
-        cluster = self._cluster
-        for lane in [lane for _, _, _, lane in self.ranked if lane.competition is None]:
-            lane.competition = lane.shape.competition(cluster)
-            cluster.work_left -= 5
-            if cluster.work_left < 0:
-                yield
-        cluster.work_left -= len(self.ranked) // 10
-        return {lane.competition for _, _, _, lane in self.ranked if lane.head and lane.competition}
 
     def rank_at_once(self) -> None:
         for _ in self.rank():

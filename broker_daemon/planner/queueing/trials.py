@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from broker_daemon.planner.jobs import Waiting
 from broker_daemon.planner.placement.holds import Hold
 from broker_daemon.planner.placement.shapes import Placement, Shape
+from broker_daemon.planner.queueing.lanes import lane_key
 from broker_daemon.planner.queueing.passes import PassRunner
 from broker_daemon.planner.queueing.plans import Plan, Plans
-from broker_daemon.planner.queueing.queue import Queue, lane_key
+from broker_daemon.planner.queueing.queue import Queue
 from broker_daemon.planner.queueing.turns import jobs_in_order
 from broker_daemon.planner.steps import within_budget
 

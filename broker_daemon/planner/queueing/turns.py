@@ -4,7 +4,8 @@ import heapq
 from collections.abc import Iterator
 
 from broker_daemon.planner.jobs import Waiting
-from broker_daemon.planner.queueing.queue import Entry, Key, Lane, LaneCounts, Queue, entry_of
+from broker_daemon.planner.queueing.lanes import Entry, Lane
+from broker_daemon.planner.queueing.queue import Key, LaneCounts, Queue, entry_of
 
 
 class Turns:

@@ -59,7 +59,7 @@ class ReservedJobs:
             raise BrokerError(reason, Code.REFUSED)
 
     def never_fits(self, needs: Needs, owner: str) -> str | None:
-        slots, limit_s = self._schedule.slots_of(needs.reservation or 0), _shortest_limit_s(needs)
+        slots, limit_s = self._schedule.slots_of(needs.reservation), _shortest_limit_s(needs)
         long_enough = [slot for slot in slots if self.time_left_s(slot) >= limit_s]
         if not long_enough:
             most_s, offset_s = self.longest_time_s(needs), self._cluster.settings.kill_after_s
@@ -75,7 +75,7 @@ class ReservedJobs:
         return f"Reservation {needs.reservation} has {amounts_of(window.totals())}. Inside it: {reason}"
 
     def longest_time_s(self, needs: Needs) -> int:
-        return max([0, *map(self.time_left_s, self._schedule.slots_of(needs.reservation or 0))])
+        return max([0, *map(self.time_left_s, self._schedule.slots_of(needs.reservation))])
 
     def time_left_s(self, slot: Slot) -> int:
         left_ms = slot.window.end_ms - max(slot.window.start_ms, self._cluster.now_ms)
@@ -116,7 +116,7 @@ class ReservedJobs:
 
     def resume(self, booking: Booking) -> None:
         hold = self._hold(booking, *self._claim(booking))
-        slots = sorted(self._schedule.slots_of(booking.needs.reservation or 0), key=lambda s: s.window.end_ms)
+        slots = sorted(self._schedule.slots_of(booking.needs.reservation), key=lambda s: s.window.end_ms)
         covering = (slot for slot in slots if self._schedule.covers(slot, hold))
         begun = (slot for slot in slots if slot.window.start_ms <= booking.start_ms)
         if slot := next(covering, None) or next(begun, None):
@@ -160,9 +160,7 @@ class ReservedJobs:
 
     def window_for(self, needs: Needs, owner: str) -> Slot | None:
         """The first that a job could start in."""
-        slots = [
-            slot for slot in self._schedule.slots_of(needs.reservation or 0) if self.time_left_s(slot) > 0
-        ]
+        slots = [slot for slot in self._schedule.slots_of(needs.reservation) if self.time_left_s(slot) > 0]
         limit_s = _shortest_limit_s(needs) - _SLACK_S
         long_enough = [slot for slot in slots if self.time_left_s(slot) >= limit_s]
         fitting = next(self._fitting(long_enough, needs, owner), None)

@@ -102,8 +102,8 @@ class Schedule:
     def overlapping(self, start_ms: int, end_ms: int) -> Iterator[Slot]:
         return (slot for slot in self.windows.overlapping(start_ms, end_ms) if slot.is_booked)
 
-    def slots_of(self, reservation_id: int) -> list[Slot]:
-        return sorted(self.booked.get(reservation_id, ()), key=lambda slot: slot.window.start_ms)
+    def slots_of(self, reservation_id: int | None) -> list[Slot]:
+        return sorted(self.booked.get(reservation_id or 0, ()), key=lambda slot: slot.window.start_ms)
 
     def book(self, slot: Slot) -> None:
         slot.parts = self.cluster.hosts.parts_of(slot.window.grants)
