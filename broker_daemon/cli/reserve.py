@@ -62,25 +62,17 @@ class TermOptions(OptionGroup):
     deadline: Annotated[Text, option(metavar="WHEN", help="Lie at any time that ends by then.")] = None
     latest: Annotated[bool | None, option("--latest/--earliest", help="Where to lie in that time.")] = None
     count: Annotated[int | None, option(metavar="N", min=1, help="So many copies of the request.")] = None
-    gang: Annotated[int | None, option(metavar="N", min=1, help="Copies needed at once; by default all.")] = (
-        None
-    )
+    gang: Annotated[int | None, option(metavar="N", min=1, help="Copies held at once. Default: all.")] = None
     stage: Annotated[
         Texts, option(metavar="'KEY=VALUE ...'", help="Such as 'cpus=8 duration=1h'. Repeatable.")
     ] = None
-    arrange: Annotated[Text, option(metavar="HOW", help="The stages: all, any, order or order-no-gap.")] = (
-        None
-    )
+    arrange: Annotated[Text, option(metavar="HOW", help="Stages: all, any, order or order-no-gap.")] = None
     repeat: Annotated[Text, option(metavar="daily|weekly|never", help="By the local calendar.")] = None
     until: Annotated[Text, option(metavar="DAY", help="The last day of the repeat.")] = None
-    zone: Annotated[Text, option(metavar="NAME", help="Such as Europe/Paris; by default the local one.")] = (
-        None
-    )
+    zone: Annotated[Text, option(metavar="NAME", help="Such as Europe/Paris. Default: local.")] = None
     allow: Annotated[Texts, option(metavar="USER,@GROUP", help="Who else may run jobs in it.")] = None
     deny: Annotated[Texts, option(metavar="USER,@GROUP", help="Who may not, even if allowed.")] = None
-    hosts: Annotated[Texts, option(metavar="n[01-04]", help="Whole hosts, for maintenance. For admins.")] = (
-        None
-    )
+    hosts: Annotated[Texts, option(metavar="n[01-04]", help="Hosts to maintain. For admins.")] = None
 
 
 def _with_reserving_options(command: Callable[..., None]) -> Callable[..., None]:
