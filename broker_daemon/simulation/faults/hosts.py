@@ -74,6 +74,7 @@ class SimulatedHost:
         self.is_broken = False  # it stays down until someone mends it
         self.is_sick = False  # every launch fails
         self.has_crashed = False
+        self._is_slow = site.world.chance(0.2)  # so that its jobs often outlast a lease
         self._journal: list[bytes] = []
         self._synced = 0
         self._boots = 0
@@ -163,7 +164,8 @@ class SimulatedHost:
             world.after(1, partial(self._end, process, Outcome(Reason.LAUNCH_FAILED)))
         elif process.is_command:
             (fate,) = world.random.choices(list(_FATES), list(_FATES.values()))
-            world.after(world.up_to(world.random.choice(_LONGEST_RUNS_MS)), partial(self._end, process, fate))
+            run_ms = world.up_to(world.random.choice(_LONGEST_RUNS_MS)) + self._is_slow * 60 * SECOND
+            world.after(run_ms, partial(self._end, process, fate))
 
     def _stop(self, attempt: int, outcome: Outcome | None) -> None:
         process = self.processes[attempt]
