@@ -19,7 +19,6 @@ from broker_daemon.model.errors import BrokerError, Code
 from broker_daemon.model.principals import Kind
 from broker_daemon.protocol.topics import from_topic, to_topic
 
-ARRIVAL_TIMEOUT_S = 5.0
 _CHANNEL = "acl/proof"
 _REMEDY = "Give it the ACL and the password file that `broker init` wrote, and `allow_anonymous false`."
 
@@ -79,7 +78,8 @@ class _Listener:
         self.link = Link(login, self._note, timeout_s)
         self._login = login
         self._payload = payload
-        self._topics: asyncio.Queue[str] = asyncio.Queue()
+        self._timeout_s = timeout_s
+        self._topics: asyncio.Queue[str | None] = asyncio.Queue()  # None once the link is lost
 
     def _note(self, topic: str, payload: bytes) -> None:
         if payload == self._payload:
@@ -87,9 +87,15 @@ class _Listener:
 
     async def heard_before(self, permitted: str) -> list[str]:
         topics = []
+        lost = asyncio.create_task(self.link.lost())
+        lost.add_done_callback(lambda _: self._topics.put_nowait(None))
         try:
-            async with asyncio.timeout(ARRIVAL_TIMEOUT_S):
+            async with asyncio.timeout(self._timeout_s):
                 while (topic := await self._topics.get()) != permitted:
+                    if topic is None:
+                        raise BrokerError(
+                            "The MQTT server hung up while its ACL was tested.", Code.UNREACHABLE
+                        )
                     topics.append(topic)
         except TimeoutError:
             raise BrokerError(
@@ -97,6 +103,8 @@ class _Listener:
                 f"message on {permitted}, so its ACL is wrong or it is overloaded. {_REMEDY}",
                 Code.UNREACHABLE,
             ) from None
+        finally:
+            lost.cancel()
         return topics
 
 

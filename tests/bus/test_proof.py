@@ -39,12 +39,24 @@ async def test_anonymous_logins_are_found(tmp_path):
         await prove_acl(server.daemon_login, server.probe_login)
 
 
-async def test_a_server_that_delivers_nothing_proves_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(proof, "ARRIVAL_TIMEOUT_S", 0.1)
+async def test_a_server_that_delivers_nothing_proves_nothing(tmp_path):
     server = Mosquitto(tmp_path)
     server.acl.write_text("pattern read elsewhere/%u\n")
     with server, pytest.raises(BrokerError, match="did not deliver a permitted message"):
-        await prove_acl(server.daemon_login, server.probe_login)
+        await prove_acl(server.daemon_login, server.probe_login, 2)
+
+
+async def test_a_proof_ends_as_soon_as_the_server_does(tmp_path, monkeypatch):
+    server, heard_before = Mosquitto(tmp_path), proof._Listener.heard_before
+    server.acl.write_text("pattern read elsewhere/%u\n")
+
+    def restart_first(listener, permitted):
+        server.restart()
+        return heard_before(listener, permitted)
+
+    monkeypatch.setattr(proof._Listener, "heard_before", restart_first)
+    with server, pytest.raises(BrokerError, match="hung up while"):
+        await prove_acl(server.daemon_login, server.probe_login, 3600)
 
 
 async def test_the_daemon_hears_nothing_from_a_server_that_returns_without_its_acl(tmp_path):
