@@ -138,3 +138,9 @@ def test_a_job_gets_signals_itself_and_returns_nothing_once_cancelled(submit, sl
     wait_until(lambda: "got" in Path("out").read_text(), "the signal arrives")
     slurm("scancel", job)
     assert (slurm.client.wait(job, timeout_s=60).state, changes()) == ("cancelled", {})
+
+
+def test_the_copy_of_the_executable_runs_and_the_job_names_the_original(run, slurm):
+    job = run('echo "$0" "$1"', f"arguments = {Path('run.sh').absolute()}")
+    assert Path("out").read_text().split() == ["./run.sh", str(Path("run.sh").absolute())]
+    assert slurm.client.show(job.id).command[0] == str(Path("run.sh").absolute())

@@ -103,7 +103,7 @@ class RunningAttempt:
     def _launch(self, command: list[bytes], tmpdir: str) -> None:
         if TRANSFER_VARIABLE in self._environment:
             self._sandbox = Sandbox(self._run.start, self._environment, tmpdir, self._children)
-            self._sandbox.copy_in(partial(self._on_inputs_copied, command))
+            self._sandbox.copy_in(partial(self._on_inputs_copied, self._sandbox.with_copy(command)))
         else:
             self._start_command(command)
 

@@ -45,6 +45,14 @@ class Sandbox:
     def copy_in(self, then: Callable[[], None]) -> None:
         self._in_child(partial(sandbox.copy_in, self._transfer, self._folder), then)
 
+    def with_copy(self, command: list[bytes]) -> list[bytes]:
+        """The command names the original executable, so that it also runs on a host that copies nothing."""
+        original = os.fsencode(self._transfer.executable or "")
+        if not original or original not in command:
+            return command
+        position = command.index(original)
+        return [*command[:position], b"./" + os.path.basename(original), *command[position + 1 :]]
+
     def enter(self) -> None:
         if self.problem:
             raise LaunchError(self.problem)

@@ -20,7 +20,7 @@ _QUOTED_WORD = re.compile(r"(?:'[^']*'|[^\s'])+")
 
 class Launch(NamedTuple):
     executable: str  # where it lies
-    program: str  # as it is started: the executable, or its copy in the scratch folder
+    program: str  # what is started: the executable, or a shell that starts it
     arguments: tuple[str, ...]
     variables: dict[str, str]
     directory: str
@@ -76,7 +76,7 @@ def launch_of(commands: Settings, source: Source) -> Launch:
     transfer = transfer_of(commands, directory, None if "shell" in commands else executable)
     return Launch(
         executable,
-        f"./{os.path.basename(executable)}" if transfer and transfer.executable else executable,
+        executable,
         tuple(arguments),
         commands.parsed("environment", _environment) or {},
         directory,
