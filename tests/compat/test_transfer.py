@@ -144,3 +144,12 @@ def test_the_copy_of_the_executable_runs_and_the_job_names_the_original(run, slu
     job = run('echo "$0" "$1"', f"arguments = {Path('run.sh').absolute()}")
     assert Path("out").read_text().split() == ["./run.sh", str(Path("run.sh").absolute())]
     assert slurm.client.show(job.id).command[0] == str(Path("run.sh").absolute())
+
+
+def test_a_job_that_may_expect_to_run_in_place_loses_no_results(run):
+    program = Path("bin/run").absolute()
+    program.parent.mkdir()
+    program.write_text('#!/bin/sh\nmkdir -p results/deep; echo "$0" > results/deep/answer; rm a\n')
+    program.chmod(0o755)
+    run("", "should_transfer_files =", "executable = bin/run", "transfer_input_files = a, d")
+    assert changes() == {"bin/run": program.read_text(), "results/deep/answer": f"{program}\n"}

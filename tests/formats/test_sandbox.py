@@ -41,3 +41,14 @@ def test_outputs_that_cannot_be_copied_are_counted_and_leave_nothing_behind(fold
     problem = copy_out(Transfer(str(home), outputs=("taken", "pipe", "good")), str(scratch), {})
     assert problem == f"cannot transfer the output 'taken' to '{home}/taken': Is a directory (and 1 more)"
     assert sorted(os.listdir(home)) == ["good", "taken"]
+
+
+def test_a_private_folder_stays_private_and_a_pipe_is_not_replaced(tmp_path):
+    home, scratch = tmp_path / "h", tmp_path / "s"
+    home.mkdir()
+    (scratch / "secret").mkdir(0o700, parents=True)
+    (scratch / "pipe").touch()
+    os.mkfifo(home / "pipe")
+    problem = copy_out(Transfer(str(home), outputs=("secret", "pipe")), str(scratch), {})
+    assert problem.endswith("it is not a regular file") and (home / "pipe").is_fifo()
+    assert (home / "secret").stat().st_mode & 0o777 == 0o700

@@ -50,6 +50,8 @@ class Sandbox:
         original = os.fsencode(self._transfer.executable or "")
         if not original or original not in command:
             return command
+        if self._transfer.is_optional and os.access(original, os.X_OK):
+            return command  # a copy of an interpreter would not find its libraries
         position = command.index(original)
         return [*command[:position], b"./" + os.path.basename(original), *command[position + 1 :]]
 
@@ -58,7 +60,7 @@ class Sandbox:
             raise LaunchError(self.problem)
         try:
             os.chdir(self._folder)
-            self._at_start = sandbox.stamps_of(self._folder)
+            self._at_start = sandbox.stamps_of(self._transfer, self._folder)
         except OSError as error:
             raise LaunchError.of("enter the directory", os.fsencode(self._folder), error) from None
 

@@ -13,7 +13,7 @@ import msgspec
 
 TRANSFER_VARIABLE = "BROKER_TRANSFER"  # holds a `Transfer` as JSON. The job itself does not see it.
 
-Stamps = dict[str, tuple[int, int, int]]  # inode, size and time of change, by file name
+Stamps = dict[str, tuple[int, int, int]]  # inode, size and time of change, by path
 
 
 class Transfer(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -22,10 +22,11 @@ class Transfer(msgspec.Struct, frozen=True, omit_defaults=True):
     directory: str  # where inputs come from and outputs go
     executable: str | None = None
     inputs: tuple[str, ...] = ()
-    outputs: tuple[str, ...] | None = None  # none is each top-level file that the job made or changed
+    outputs: tuple[str, ...] | None = None  # none is each file that the job made or changed
     remaps: dict[str, str] = {}
     keeps_paths: bool = False
     needs_success: bool = False
+    is_optional: bool = False  # IF_NEEDED: its author may never have seen it run anywhere but in place
 
     def with_paths(self, convert: Callable[[str], str]) -> Self:
         return msgspec.structs.replace(
@@ -47,17 +48,25 @@ def copy_in(transfer: Transfer, sandbox: str) -> str | None:
     return problem
 
 
-def stamps_of(sandbox: str) -> Stamps:
-    stats = {entry.name: entry.stat() for entry in os.scandir(sandbox) if os.path.isfile(entry)}
-    return {name: (each.st_ino, each.st_size, each.st_mtime_ns) for name, each in stats.items()}
+def stamps_of(transfer: Transfer, sandbox: str) -> Stamps:
+    """Of the files that come back if they change."""
+    stamps = {}
+    for folder, inner_folders, names in os.walk(sandbox):
+        for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
+            status = os.stat(path)
+            stamps[os.path.relpath(path, sandbox)] = status.st_ino, status.st_size, status.st_mtime_ns
+        if not transfer.is_optional or transfer.outputs is not None:
+            inner_folders.clear()
+    return stamps
 
 
 def copy_out(transfer: Transfer, sandbox: str, at_start: Stamps) -> str | None:
     """Returns what went wrong."""
-    copier = _Copier(sandbox, transfer.directory, transfer.remaps, keeps_paths=transfer.keeps_paths)
+    keeps_paths = transfer.keeps_paths or transfer.outputs is None
+    copier = _Copier(sandbox, transfer.directory, transfer.remaps, keeps_paths=keeps_paths)
     if transfer.outputs is not None:
         return copier.copy_all("output", transfer.outputs)
-    changed = {name for name, stamp in stamps_of(sandbox).items() if at_start.get(name) != stamp}
+    changed = {name for name, stamp in stamps_of(transfer, sandbox).items() if at_start.get(name) != stamp}
     return copier.copy_all("output", sorted(changed - {os.path.basename(transfer.executable or "")}))
 
 
@@ -90,7 +99,7 @@ class _Copier:
             if not is_listed and os.path.islink(source) and not os.path.isfile(source):
                 _copy_link(source, target)  # following it could go in circles
             elif os.path.isdir(source):
-                os.makedirs(target, exist_ok=True)
+                os.makedirs(target, os.stat(source).st_mode & 0o777 | 0o700, exist_ok=True)
                 for inner in sorted(os.listdir(source)):
                     self._copy(*(os.path.join(each, inner) for each in (path, name, arrival)))
             else:
@@ -105,6 +114,8 @@ def _copy_file(source: str, target: str) -> None:
     status, target = os.stat(source), os.path.realpath(target)
     if target == os.devnull:
         return
+    if os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target)):
+        raise shutil.SpecialFileError
     os.makedirs(os.path.dirname(target), exist_ok=True)
     partial = os.path.join(os.path.dirname(target), f".broker-{os.urandom(8).hex()}")
     try:

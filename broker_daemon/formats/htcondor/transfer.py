@@ -39,6 +39,7 @@ def transfer_of(commands: Settings, directory: str, executable: str | None) -> T
         _remaps(remaps) if remaps else {},
         bool(commands.parsed("preserve_relative_paths", truth_of)),
         moment == "ON_SUCCESS",
+        mode == "IF_NEEDED",
     )
 
 
