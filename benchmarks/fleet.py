@@ -36,7 +36,7 @@ from tests.support.sites import BROKER, Service
 USERS = 200
 TARGET_MS = 100
 SPARE_CORES = 1.03  # so that the running jobs stay above the number asked for
-CALM_CONNECTIONS = 50  # that are being made at once, unless storms are asked for
+CALM_CONNECTIONS = 500  # that are being made at once, unless storms are asked for
 SCRAPE_EVERY_S = 15
 AFTERMATH_S = 12  # one round of reports and renewals
 

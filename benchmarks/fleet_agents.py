@@ -62,6 +62,7 @@ def _machine(number: int, mean_cpus: float) -> tuple[AgentSettings, Hardware]:
         "Switch": f"s{rack // 8}",
         "Generation": generation,
         "Serial": random.randbytes(8).hex(),
+        "Disk": 900_000_000,  # or each renewal would measure it in a thread, and slow all the agents
         **{f"Package{each}Version": f"{each}.{random.randrange(3)}.0" for each in range(SITE_ATTRIBUTES)},
     }
     hardware = Hardware(cpus, tuple(range(cpus)), 4000 * cpus, 4096 * cpus, gpus)
