@@ -81,9 +81,11 @@ class Selection:
             self._ids.append(str(Selector.parse(text)))
 
     def missing_from(self, jobs: Sequence[JobStatus]) -> list[str]:
-        """The ids typed whose job has no row."""
-        listed = {job.id.partition("_")[0] for job in jobs} if self._ids else ()
-        return [each for each in self._ids if each.partition("_")[0] not in listed]
+        """The ids typed whose job has no row, or that name a task of a job which is no array."""
+        listed = {job.id.partition("_")[0] for job in jobs} if self._ids else set()
+        plain = {job.id for job in jobs if job.tasks is None} if self._ids else set()
+        parts = [(each, *each.partition("_")) for each in self._ids]
+        return [each for each, job_id, _, task in parts if job_id not in listed or (task and job_id in plain)]
 
     async def ids(
         self, connection: Connection, owner: str | None = None, states: Sequence[State] = ()

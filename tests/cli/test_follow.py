@@ -106,6 +106,7 @@ def test_an_unknown_id_among_known_ones_is_pointed_out(broker):
     result = broker.attempt("jobs", job, 999_999)
     assert (result.code, result.err) == (1, "broker: There is no job 999999.\n")
     assert result.out.splitlines()[1].split()[0] == job
+    assert broker.attempt("jobs", f"{job}_9").err == f"broker: There is no job {job}_9.\n"
 
 
 def test_hosts_can_be_named(broker):
