@@ -79,6 +79,7 @@ def test_an_option_means_what_it_does_to_sbatch(offer, line, expected):
         ("-d afterok:", "Job ids must follow"),
         ("-C '[a*2&b]'", "not supported"),
         ("-C 'a&(b'", "Write, for example"),
+        pytest.param("-C " + "&".join(["fast"] * 50_000), "4,000 names and signs", id="long constraint"),
         ("--mem-per-gpu=1G", "needs GPUs"),
         ("-N3 -w a,b", "must name all"),
         pytest.param("-w n[" + "1" * 5000 + "-2]", "not a list of hosts", id="thousands of digits"),

@@ -13,6 +13,7 @@ from broker_daemon.model.spelling import quoted
 from broker_daemon.model.templates import literal
 
 NO_TASK = 4294967294  # what Slurm makes of %a outside an array
+_MOST_FEATURE_TOKENS = 4000
 _TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _CONDITIONS = {"afterok": "success", "afternotok": "failure", "afterany": "any", "aftercorr": "each"}
 _PATTERN = re.compile(r"%([0-9]*)(.?)", re.DOTALL)
@@ -108,6 +109,8 @@ def feature_condition(text: str) -> str:
     if re.search(r"[\[\]*]", text):
         raise BrokerError("Counts and [...] are not supported. Use names with &, | and parentheses.")
     tokens = re.findall(r"[^\s&|,()]+|\S", text)[::-1]
+    if len(tokens) > _MOST_FEATURE_TOKENS:
+        raise BrokerError(f"It may have {_MOST_FEATURE_TOKENS:,} names and signs.", Code.TOO_LARGE)
     malformed = BrokerError("Write, for example, 'skylake|icelake' or 'avx2&(a|b)'.")
 
     def term(depth: int) -> str:
