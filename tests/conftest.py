@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -35,3 +36,8 @@ def cluster_site(tmp_path_factory, submitter):
 def site(request):
     """Each of the two in turn."""
     return request.getfixturevalue(request.param)
+
+
+def pytest_sessionstart():
+    """A shell's `&` has SIGINT ignored, and the commands that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

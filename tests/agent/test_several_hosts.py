@@ -119,4 +119,6 @@ def test_mpirun_spans_two_agents_with_no_flags_and_no_ssh(site, client):
     over_loopback = "export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo"
     job, output = run_on_both(site, client, f"{over_loopback}; mpirun {sys.executable} sum.py")
     assert client.wait(job, timeout_s=60).state == "succeeded", output.read_text()
-    assert sorted(output.read_text().splitlines()) == ["n1 6", "n1 6", "n2 6", "n2 6"]
+    # Open MPI races with its own child to set a process group, and warns when it loses.
+    lines = [line for line in output.read_text().splitlines() if "plm:rsh: Warning: setpgid" not in line]
+    assert sorted(lines) == ["n1 6", "n1 6", "n2 6", "n2 6"]
