@@ -39,7 +39,7 @@ def definition_from(request: Reserve, old: Definition | None, now_ms: int, horiz
         if base.repeat is Repeat.NEVER or request.repeat:  # else a change from abroad would move the series
             named["zone"] = request.zone
     elif request.repeat not in (None, Repeat.NEVER) and base.repeat is Repeat.NEVER:
-        raise BrokerError("A repeat follows a local index. Name its time zone, such as Europe/Paris.")
+        raise BrokerError("A repeat follows a local calendar. Name its time zone, such as Europe/Paris.")
     if request.hosts is not None:
         named["hosts"] = tuple(dict.fromkeys(request.hosts))
     definition = replace(base, **named, stages=_stages(request, base.stages, is_new=old is None))
