@@ -6,14 +6,14 @@ import os
 import struct
 from collections.abc import Sequence
 
+from broker_daemon.agent.processes import system_call
+
 _BPF_SYSCALL = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361}  # all little-endian
 _PROG_LOAD, _PROG_ATTACH = 5, 8
 _PROG_TYPE_CGROUP_DEVICE, _ATTACH_CGROUP_DEVICE, _ALLOW_MULTI = 15, 6, 2
 _LOAD_WORD, _AND, _SKIP_IF_NOT, _SET, _RETURN = 0x61, 0x57, 0x55, 0xB7, 0x95
 _VERDICT, _REQUEST, _KIND, _MAJOR, _MINOR = range(5)  # registers
 _CHARACTER_DEVICE = 2
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def deny_devices(cgroup_folder: str, numbers: Sequence[int]) -> None:
@@ -56,7 +56,4 @@ def _bpf(command: int, attributes: bytes) -> int:
     machine = os.uname().machine
     if machine not in _BPF_SYSCALL:
         raise OSError(errno.ENOSYS, f"BPF is not supported on {machine}")
-    result: int = _libc.syscall(_BPF_SYSCALL[machine], command, attributes, len(attributes))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+    return system_call(_BPF_SYSCALL[machine], command, attributes, len(attributes))

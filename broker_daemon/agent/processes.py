@@ -32,12 +32,17 @@ def forbid_inspection() -> None:
     _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
+def system_call(number: int, *arguments: int | bytes) -> int:
+    """For the calls that Python has no function for."""
+    result: int = _libc.syscall(number, *arguments)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
 def open_pidfd(pid: int) -> int:
     """A file that is readable once the process has ended. Conda's Pythons have no `os.pidfd_open`."""
-    fd: int = _libc.syscall(_SYS_PIDFD_OPEN, pid, 0)
-    if fd < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return fd
+    return system_call(_SYS_PIDFD_OPEN, pid, 0)
 
 
 def read_proc(path: str) -> bytes:

@@ -75,14 +75,11 @@ class PolicyView:
         if self._state.settings.delegation.dispatcher:
             return f"No site that the job may go to has {self.cores(job)} cores."
         reason = self.never_fits_here(job)
-        if reason is None or not (job.origin or self._has_hosts()):  # or it waits for the first host
+        if reason is None or not (job.origin or self._roster.sized):  # or it waits for the first host
             return None
         if peers:
             return f"No peer that it may go to has {self.cores(job):,} cores. At this site: {reason}"
         return reason
-
-    def _has_hosts(self) -> bool:
-        return any(host.record.capacity for host in self._roster.hosts.values())
 
     def never_fits_here(self, job: Candidate) -> str | None:
         return self._planner.never_fits(job.needs, job.owner, self._state.now_ms, job.groups)

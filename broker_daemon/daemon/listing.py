@@ -11,7 +11,6 @@ from broker_daemon.protocol.jobs import JobOutline, JobPage, ListJobs
 from broker_daemon.store.rows import decode_job, decode_task
 from broker_daemon.store.searches import Searches
 
-_EVERY_INDEX: Indices = ((0, 10**9, 1),)
 _ROWS_AT_ONCE = 1000  # a few milliseconds, after which the loop serves others
 _PLAIN = JobOutline()
 
@@ -47,7 +46,7 @@ class Listing:
     async def _add_tasks(self, job: Job) -> str | None:
         """Returns the id of the first task for which there was no room."""
         request, rows, chosen = self._request, self._page.jobs, self._chosen.get(job.id)
-        room, among = request.limit - len(rows), chosen or _EVERY_INDEX
+        room, among = request.limit - len(rows), chosen or indices.EVERY_INDEX
         first, last = among[0][0], among[-1][1]
         if self._start and self._start.job_id == job.id:
             first = max(first, self._start.only_index or 0)

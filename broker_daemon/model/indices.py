@@ -14,6 +14,7 @@ Span = tuple[int, int, int]  # first, last (both members) and step
 Indices = tuple[Span, ...]  # ascending, and no span reaches into the next
 
 ONLY_TASK: Indices = ((0, 0, 1),)  # a job that is not an array
+EVERY_INDEX: Indices = ((0, 2**62, 1),)
 MAX_TASKS = 10_000_000
 MAX_SPANS = 10_000
 _MAX_INTERLEAVED_TASKS = 100_000  # overlapping ranges are merged index by index

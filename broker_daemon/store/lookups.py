@@ -29,7 +29,6 @@ from broker_daemon.store import ads, reservations
 from broker_daemon.store.rows import decode_counters, decode_host, decode_job, decode_task, encode
 from broker_daemon.store.schema import NOT_ENDED
 
-_EVERY_INDEX: Indices = ((0, 2**62, 1),)
 _CACHED_ATTACHMENTS = 32
 
 
@@ -90,7 +89,7 @@ class Lookups:
         sql = "SELECT position, record FROM tasks WHERE job_id = ? AND position BETWEEN ? AND ?"
         if which is Which.UNSUCCESSFUL:
             sql += " AND state != 'succeeded'"
-        for span in among or _EVERY_INDEX:
+        for span in among or indices.EVERY_INDEX:
             for index, record in self.database.execute(sql, (job_id, span[0], span[1])).fetchall():
                 if indices.contains((span,), index):
                     yield decode_task(record)
